@@ -1,0 +1,1 @@
+"""Values: what the other floors pass to each other. Nothing here acts on the world."""

@@ -1,0 +1,191 @@
+"""The error tree, split by what the caller would do next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .messages import Message, ToolCall
+from .usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from .transcript import Transcript
+
+
+class Error(Exception):
+    """The root of every way in which a run stops early.
+
+    Attributes:
+        messages: The transcript so far. `client.resume(error.messages)` goes on from there.
+        usage: The tokens that this call used, those of unusable replies included.
+        retryable: Whether resuming unchanged may well succeed.
+    """
+
+    # The empty default is set beside `Transcript`, whose loader raises these errors.
+    messages: Transcript
+    usage: Usage = NO_USAGE
+    retryable: bool = False
+
+    def __init__(self, message: str = "", **facts: Any) -> None:
+        super().__init__(message)
+        vars(self).update(facts)
+
+
+class SetupError(Error):
+    """Something is wrong before anything is sent: an option, a prompt, a model name."""
+
+
+class ToolDefinitionError(SetupError):
+    """A function or schema cannot be made into a tool."""
+
+
+class DuplicateToolError(SetupError):
+    """Two different tools have one name."""
+
+
+class ToolProviderUnsupported(SetupError):
+    """The request has tools, and the model cannot use any."""
+
+
+class UnreadableTranscript(SetupError, ValueError):
+    """A saved transcript is damaged, or was written by a newer release."""
+
+
+class CredentialError(Error):
+    """There is no key or login to send, so nothing was sent."""
+
+
+class MissingCredential(CredentialError):
+    """No key or login was found."""
+
+
+class ExpiredCredential(CredentialError):
+    """The login has expired."""
+
+
+class UnusableCredential(CredentialError):
+    """A key or login was found, but cannot be read or sent."""
+
+
+class TransportError(Error):
+    """The server was unreachable or silent, or its reply stopped before the end marker."""
+
+    retryable = True
+
+
+class ProviderError(Error):
+    """The provider refused: in an error status, in a 200 body or in mid-stream.
+
+    Attributes:
+        status: The HTTP status, or the one that an error inside a 200 stands for.
+        request_id: The provider's id for the request, to quote to its support.
+        retry_after: The seconds that the provider asked us to wait.
+    """
+
+    status: int | None = None
+    request_id: str | None = None
+    retry_after: float | None = None
+
+
+class AuthenticationFailed(ProviderError):
+    """The provider does not accept the key."""
+
+
+class RateLimited(ProviderError):
+    """Too many requests or, when not `retryable`, a quota that is spent."""
+
+
+class ContextOverflow(ProviderError):
+    """The transcript is too long for the model. `messages.last(n)` trims it."""
+
+
+class ModelError(Error):
+    """The model answered, but not usably.
+
+    Attributes:
+        reply: That answer. It is not in `messages`, and none of its calls ran.
+    """
+
+    reply: Message = Message("assistant")
+
+
+class NoToolCall(ModelError):
+    """`call_tool` got a reply without a call."""
+
+
+class WrongTool(ModelError):
+    """`call_tool` got a call to another tool."""
+
+
+class MultipleToolCalls(ModelError):
+    """`call_tool` got more than one call.
+
+    Attributes:
+        count: How many.
+    """
+
+    count: int = 0
+
+
+class InvalidOutput(ModelError):
+    """The answer does not fit `output=`, or the arguments do not fit `call_tool`'s tool.
+
+    Attributes:
+        issues: What is wrong with it.
+    """
+
+    issues: Sequence[ToolArgumentIssue] = ()
+
+
+class Truncated(ModelError):
+    """The reply was cut short by a token limit."""
+
+
+class Refused(ModelError):
+    """The model declined, or a content filter stopped it."""
+
+
+class LimitExceeded(Error):
+    """The run passed its deadline, or a reply was too large."""
+
+
+class ToolLoopLimitExceeded(LimitExceeded):
+    """The model asked for tools again after `max_tool_rounds` rounds. Those calls did not run."""
+
+
+class Paused(Error):
+    """The run waits for `resume(messages, approve=..., results=...)`.
+
+    Attributes:
+        calls: Every call that needs an approval or a result.
+    """
+
+    calls: Sequence[ToolCall] = ()
+
+
+class ToolError(Exception):
+    """Raise this in a tool to tell the model of a failure in your own words."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolArgumentIssue:
+    """One way in which a model's JSON breaks its schema.
+
+    Attributes:
+        path: A JSON Pointer to the field, such as `/items/0/price`; empty for the whole.
+        keyword: The innermost schema keyword that failed, such as `maximum`.
+        message: What is wrong.
+    """
+
+    path: str
+    keyword: str
+    message: str
+
+
+def missing_extra(extra: str) -> ImportError:
+    """The error for an optional part whose library is not installed."""
+    return ImportError(
+        f'This needs rai\'s {extra!r} extra. In a clone of rai, run: pip install ".[{extra}]" '
+        f'(or pip install "rai-tools[{extra}] @ git+URL", with the URL that you installed from).'
+    )

@@ -1,0 +1,67 @@
+"""JSON text as we write it, and as strictly as we read a model's."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 100
+
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+# For what is stored or sent to a browser: ASCII survives any encoding and any line splitter.
+dumps_ascii = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
+
+
+decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
+def encode(value: object) -> bytes:
+    """Write UTF-8 JSON. A lone surrogate, which providers refuse even escaped, becomes `?`."""
+    return dumps(value).encode("utf-8", "replace")
+
+
+def loads(text: str) -> Any:
+    """Read JSON, raising `ValueError` also for NaN, infinities and deep nesting."""
+    try:
+        value = decoder.decode(text)
+    except RecursionError:
+        raise TooDeep from None
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        check_depth(value)
+    return value
+
+
+def check_depth(value: object) -> None:
+    """Raise `TooDeep` for a value that recursive code could not walk safely."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        boxes = [box for box in level if isinstance(box, dict | list)]
+        if not boxes:
+            return
+        level = [item for box in boxes for item in (box.values() if isinstance(box, dict) else box)]
+    raise TooDeep
+
+
+def well_formed(text: str) -> str:
+    """Pair up surrogates that arrived apart, and replace those that stay alone."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
