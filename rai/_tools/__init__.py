@@ -1,0 +1,23 @@
+"""Tools: from functions to schemas, from a model's JSON to arguments, from results to text."""
+
+from .definition import Tool
+from .functions import as_tool, tool
+from .registry import Registry, Toolset
+from .results import Unencodable, encode_result
+from .shape import Shape, shape_of
+from .signatures import ToolContext
+from .validation import Violation
+
+__all__ = [
+    "Registry",
+    "Shape",
+    "Tool",
+    "ToolContext",
+    "Toolset",
+    "Unencodable",
+    "Violation",
+    "as_tool",
+    "encode_result",
+    "shape_of",
+    "tool",
+]

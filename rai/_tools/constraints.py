@@ -1,0 +1,132 @@
+"""`Annotated` metadata: descriptions, and the limits of annotated-types and pydantic."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Iterable, Iterator
+from math import isfinite
+from typing import Any
+
+from . import formats
+from .nodes import Node, union
+from .scopes import Unsupported
+from .validation import Checker, quote, violation
+
+_BOUNDS = {
+    "ge": ("minimum", "at least"),
+    "gt": ("exclusiveMinimum", "more than"),
+    "le": ("maximum", "at most"),
+    "lt": ("exclusiveMaximum", "less than"),
+}
+_LIMITS = (*_BOUNDS, "multiple_of", "min_length", "max_length", "pattern")
+_SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
+
+
+def is_field(value: object) -> bool:
+    """Whether it is what pydantic's `Field()` returns."""
+    return hasattr(value, "is_required") and _package(value) == "pydantic"
+
+
+def _package(item: object) -> str:
+    """The library that defines this kind of metadata, if it is one that we know."""
+    found = [cls.__module__.partition(".")[0] for cls in type(item).__mro__]
+    return next((name for name in found if name in ("pydantic", "annotated_types")), "")
+
+
+def flatten(metadata: Iterable[Any]) -> Iterator[Any]:
+    for item in metadata:
+        if is_field(item):
+            yield from flatten([item.description, *item.metadata])
+        elif getattr(item, "__is_annotated_types_grouped_metadata__", False) is True:
+            yield from flatten(item)
+        elif item is not None:
+            yield item
+
+
+def needs_pydantic(item: Any) -> bool:
+    """Whether only pydantic can enforce it, as with a validator or `max_digits`."""
+    if _package(item) != "pydantic" and not hasattr(item, "__get_pydantic_core_schema__"):
+        return False
+    settings = {name for name, value in getattr(item, "__dict__", {}).items() if value is not None}
+    return settings != {"pattern"}
+
+
+def description(item: Any) -> str:
+    text = item if isinstance(item, str) else getattr(item, "documentation", "")
+    return text.strip() if isinstance(text, str) else ""
+
+
+def apply(node: Node, item: Any, checker: Checker) -> Node:
+    """Add one piece of metadata. What is meant for some other library is passed over."""
+    if text := description(item):
+        return node.noting(description=text)
+    limits = {name: getattr(item, name, None) for name in _LIMITS}
+    limits = {name: limit for name, limit in limits.items() if limit is not None}
+    if not limits and _package(item) and not hasattr(item, "unit"):
+        raise Unsupported(f"a schema cannot state {item!r}. Check it in the function instead")
+    for name, limit in limits.items():
+        node = _limit(node, name, item if isinstance(item, re.Pattern) else limit, checker)
+    return node
+
+
+def _limit(node: Node, name: str, limit: Any, checker: Checker) -> Node:
+    kind = node.schema.get("type")
+    if node.branches:
+        limited = union([_limit(branch, name, limit, checker) for branch in node.branches], checker)
+        return limited._replace(schema=node.schema | limited.schema)
+    if kind == "null":
+        return node
+    if name == "pattern" and kind == "string":
+        keyword, limit = name, _pattern(limit)
+    elif name.endswith("length") and kind in _SIZES and type(limit) is int and limit >= 0:
+        keyword = name[:3] + _SIZES[kind]
+    elif name in _BOUNDS and node.cls and formats.family(node.cls):
+        return _compared(node, name, limit)
+    elif kind in ("integer", "number") and type(limit) in (int, float) and isfinite(limit):
+        if name not in _BOUNDS and not (name == "multiple_of" and limit > 0):
+            raise Unsupported(f"{name}={limit!r} does not apply to a number")
+        keyword = _BOUNDS[name][0] if name in _BOUNDS else "multipleOf"
+    else:
+        raise Unsupported(f"{name}={limit!r} does not apply to {kind or 'this type'} values")
+    if node.schema.get(keyword, limit) == limit:
+        return node.noting(**{keyword: limit})
+    if keyword in ("pattern", "multipleOf"):
+        return node.noting(allOf=[*node.schema.get("allOf", ()), {keyword: limit}])
+    tighter = max if "min" in keyword.lower() else min
+    return node.noting(**{keyword: tighter(limit, node.schema[keyword])})
+
+
+def _pattern(given: Any) -> str:
+    try:
+        compiled = re.compile(given)
+    except (re.error, TypeError) as error:
+        raise Unsupported(f"the pattern {given!r} is invalid ({error})") from None
+    if (
+        not isinstance(compiled.pattern, str)
+        or compiled.flags != re.compile(compiled.pattern).flags
+    ):
+        raise Unsupported(f"a schema cannot state the flags of {given!r}. Use a plain string")
+    return compiled.pattern
+
+
+def _compared(node: Node, name: str, limit: Any) -> Node:
+    """A bound on a decimal, date or duration, which a schema cannot enforce on a string."""
+    keyword, words = _BOUNDS[name]
+    if node.cls.__name__ == "Decimal" and type(limit) in (int, float):
+        limit = node.cls(str(limit))
+    if not isinstance(limit, node.cls):
+        raise Unsupported(f"{name}={limit!r} must be a {node.cls.__name__}")
+
+    def convert(value: Any) -> object:
+        result = node.convert(value) if node.convert else value
+        try:
+            if getattr(operator, name)(result, limit):
+                return result
+        except TypeError:
+            raise violation(
+                "format", f"{quote(value)} must give a zone just as {limit} does"
+            ) from None
+        raise violation(keyword, f"{quote(value)} is not {words} {limit}")
+
+    return node._replace(convert=convert)

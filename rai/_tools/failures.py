@@ -1,0 +1,55 @@
+"""What a model may be told of an exception."""
+
+from __future__ import annotations
+
+import builtins
+import re
+
+from .._values.errors import ToolError
+from .._values.jsontext import shorten, well_formed
+
+MAX_MESSAGE = 4000
+
+
+def describe(error: BaseException, package: str | None, depth: int = 0) -> str:
+    """The error's type, with its message if it is built in or defined in `package`."""
+    cls = type(error)
+    if isinstance(error, ToolError):
+        return _text(error) or cls.__name__
+    # An extension's classes may claim the module "builtins" too.
+    built_in = getattr(builtins, cls.__name__, None) is cls
+    if depth > 3 or not (built_in or str(cls.__module__).partition(".")[0] == package):
+        return cls.__name__
+    # A group, or `RuntimeError(error)`, must not speak for a library's error inside it.
+    inner = error.exceptions if built_in and hasattr(error, "exceptions") else error.args
+    if not isinstance(inner, tuple) or not any(isinstance(item, BaseException) for item in inner):
+        text = message(error)
+    else:
+        text = "; ".join(
+            describe(item, package, depth + 1) if isinstance(item, BaseException) else message(item)
+            for item in inner[:5]
+        )
+    return shorten(f"{cls.__name__}: {text}", MAX_MESSAGE) if text else cls.__name__
+
+
+def message(error: object) -> str:
+    """Its text, less the credentials, query and fragment of any URL."""
+    text = re.sub(r"(?<=://)\S+", _public, _text(error))
+    return shorten(re.sub(r"\?[\w.%-]+=[^\s'\"]*", "", text), MAX_MESSAGE)
+
+
+def _public(found: re.Match[str]) -> str:
+    url = found[0].rstrip("'\")>,.;")
+    ending = found[0][len(url) :]
+    # A password may hold any of / ? # @, so all before the last @ goes unless a host comes first.
+    if not re.match(r"[\w.-]*(:\d+)?(/|$)|[\w.-]*[?#]", url):
+        before_query = re.match(r"[^@]*@[^?#]*", url)
+        url = before_query[0].rpartition("@")[2] if before_query else url
+    return re.split(r"[?#]", url, maxsplit=1)[0] + ending
+
+
+def _text(error: object) -> str:
+    try:
+        return well_formed(str(error))
+    except Exception:
+        return ""

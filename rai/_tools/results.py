@@ -1,0 +1,178 @@
+"""A handler's return value, as the text and media that the model gets."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from enum import Enum
+from math import isfinite
+from typing import Any
+
+from .._values import jsontext
+from .._values.jsontext import MAX_DEPTH, Json
+from .._values.media import File, Image, Media, Part
+from . import formats
+
+MAX_MEDIA_BYTES = 64 * 2**20
+# What lazy iterables may yield in all, with each value counted as 32 characters more than it
+# has: two million small values. What is in memory already needs no such limit.
+MAX_DRAWN = 64_000_000
+
+
+class Unencodable(Exception):
+    """A result has no JSON form. The message names types, and quotes no value."""
+
+
+def encode_result(value: object, max_chars: int) -> tuple[Part, ...]:
+    """A string as it is, media as media and all else as JSON, with text cut at `max_chars`."""
+    items = [value]
+    if not isinstance(value, str | Media):
+        try:
+            encoder = _Encoder()
+            plain = encoder.plain(value, 0, False)
+            items = plain if encoder.media else [plain]
+        except RecursionError:
+            raise Unencodable("The result is nested too deeply.") from None
+        items = [
+            item if encoder.media and isinstance(item, str | Media) else _json(item)
+            for item in items
+        ]
+    if sum(len(item.data) for item in items if isinstance(item, Media)) > MAX_MEDIA_BYTES:
+        raise Unencodable("The result's images and files come to more than 64 MiB.")
+    parts: list[Part] = []
+    room = max_chars
+    for item in items:
+        if isinstance(item, Image | File):
+            parts.append(item)
+        elif isinstance(item, str):
+            if room > 0:
+                parts.append(jsontext.well_formed(item[:room]))
+            room -= len(item)
+    if room < 0:
+        note = f"[Cut: {-room:,} of {max_chars - room:,} characters are missing.]"
+        parts.append(f"{parts.pop()}\n{note}" if parts and isinstance(parts[-1], str) else note)
+    return tuple(parts)
+
+
+def _json(plain: object) -> str:
+    try:
+        return jsontext.dumps(plain)
+    except (ValueError, TypeError):
+        raise Unencodable("The result holds a number that is too long to write.") from None
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.media = False
+        self._room = MAX_DRAWN
+
+    def plain(self, value: Any, depth: int, lazy: bool) -> Any:
+        """The value in JSON's own types. It is `lazy` if an iterable is making it as we go."""
+        cls = type(value)
+        if lazy:
+            self._room -= 32 + (len(value) if cls is str else 0)
+            if self._room < 0:
+                raise Unencodable("The result is an iterable that is endless, or far too long.")
+        if cls is str or cls is int or cls is bool or value is None:
+            return value
+        if cls is float:
+            if isfinite(value):
+                return value
+            return None if value != value else "Infinity" if value > 0 else "-Infinity"
+        if depth > MAX_DEPTH:
+            raise Unencodable(f"The result holds itself, or is over {MAX_DEPTH} levels deep.")
+        if cls is list or cls is tuple:
+            return [self.plain(item, depth + 1, lazy) for item in value]
+        if cls is dict:
+            return self._object(value.items(), depth + 1, lazy)
+        if isinstance(value, Image | File):
+            if depth != 1:
+                raise Unencodable(_MISPLACED)
+            self.media = True
+            self._room -= len(value.data) if lazy else 0
+            return value
+        try:
+            simpler = _simplify(value)
+        except (Unencodable, RecursionError):
+            raise
+        except Exception as error:
+            message = f"Reading the result's {cls.__name__} raised {type(error).__name__}."
+            raise Unencodable(message) from error
+        if simpler is not value:
+            return self.plain(simpler, depth + (type(simpler) not in (dict, list)), lazy)
+        items = [self.plain(item, depth + 1, True) for item in value]
+        if isinstance(value, set | frozenset):
+            items.sort(key=lambda item: (0, item) if type(item) in (int, float) else (1, str(item)))
+        return items
+
+    def _object(self, pairs: Iterable[tuple[Any, Any]], depth: int, lazy: bool) -> Json:
+        result: Json = {}
+        for key, item in pairs:
+            if lazy or type(key) is not str:
+                key = self.plain(key, depth + 1, lazy)
+                key = key if isinstance(key, str) else _json(key)
+            if key in result:
+                raise Unencodable(_SAME_KEYS)
+            if isinstance(item, Media):
+                raise Unencodable(_MISPLACED)
+            result[key] = self.plain(item, depth, lazy)
+        return result
+
+
+_MISPLACED = "An image or file must be the whole result, or an item of a list that is."
+_SAME_KEYS = "Two keys of one mapping in the result are the same in JSON."
+
+
+def _simplify(value: Any) -> object:
+    """One step nearer to JSON, or the value itself if it is to be iterated."""
+    cls = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    if family := formats.family(cls):
+        if family == "datetime.timedelta":
+            return formats.write_duration(value)
+        return value.isoformat() if family.startswith("datetime") else str(value)
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
+        if value.dtype.names:
+            return {name: value[name] for name in value.dtype.names}
+        # `tolist` gives a bare count for a time in nanoseconds.
+        return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
+    for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+        if isinstance(value, base):
+            return exact(value)  # type: ignore[operator]
+    if isinstance(value, bytes | bytearray | memoryview):
+        with suppress(UnicodeDecodeError):
+            return str(value, "utf-8")
+        raise Unencodable("The result holds bytes that are not text. Use rai.Image or rai.File.")
+    if hasattr(cls, "model_dump"):
+        return value.model_dump(mode="json", warnings=False)
+    if dataclasses.is_dataclass(cls):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(cls, "_asdict"):
+        return dict(value._asdict())
+    if cls.__name__ == "NAType":
+        return None
+    # A table iterates over its columns or their names, and a mapping over its keys.
+    if hasattr(cls, "columns"):
+        for method in ("to_dicts", "to_pylist"):
+            if hasattr(cls, method):
+                return getattr(value, method)()
+        if hasattr(cls, "itertuples"):
+            rows = list(value.itertuples(index=False, name=None))
+            return {"columns": list(value.columns), "index": list(value.index), "data": rows}
+    elif isinstance(value, Mapping) or (hasattr(cls, "keys") and not hasattr(cls, "tag")):
+        keys = list(value.keys())
+        if len(set(keys)) < len(keys):
+            raise Unencodable(_SAME_KEYS)
+        return {key: value[key] for key in keys}
+    elif isinstance(value, Iterable) and not hasattr(cls, "tag") and not inspect.isawaitable(value):
+        return value
+    if inspect.iscoroutine(value):
+        value.close()
+    raise Unencodable(
+        f"The result holds a value of type {cls.__name__}, which has no JSON form. "
+        "Return a string, a dict or a dataclass."
+    )

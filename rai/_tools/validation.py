@@ -1,0 +1,289 @@
+"""Validation by jsonschema, with issues that a model can act on, in time linear in the input."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from functools import cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+from .._values import jsontext
+from .._values.errors import ToolArgumentIssue
+from .._values.jsontext import Json, shorten
+
+MAX_ISSUES = 50
+
+# What is known of each (schema, value) in the check under way, by their ids. Without it, a
+# recursive union would be tried once for every way of reaching it.
+memo: ContextVar[dict[tuple[int, int], Any]] = ContextVar("rai.memo")
+
+
+class Fault(NamedTuple):
+    """An issue whose path starts at the value in hand."""
+
+    path: tuple[str | int, ...]
+    keyword: str
+    message: str
+    expected: Any = None
+
+    def under(self, *path: str | int) -> Fault:
+        return Fault((*path, *self.path), *self[1:])
+
+
+class Violation(Exception):
+    """JSON that does not fit its schema or type."""
+
+    def __init__(self, faults: list[Fault]) -> None:
+        super().__init__(faults)
+        self.faults = faults[:MAX_ISSUES]
+
+    @property
+    def issues(self) -> list[ToolArgumentIssue]:
+        """The first 50 things that are wrong with it."""
+        return [
+            ToolArgumentIssue(_pointer(path), keyword, jsontext.well_formed(shorten(message, 500)))
+            for path, keyword, message, _ in self.faults
+        ]
+
+    def __str__(self) -> str:
+        return "; ".join(f"{issue.path or '/'}: {issue.message}" for issue in self.issues[:3])
+
+
+def violation(keyword: str, message: str) -> Violation:
+    return Violation([Fault((), keyword, message)])
+
+
+def _pointer(path: Iterable[str | int]) -> str:
+    steps = (shorten(str(step), 100).replace("~", "~0").replace("/", "~1") for step in path)
+    return jsontext.well_formed("".join(f"/{step}" for step in steps))
+
+
+def quote(value: object, limit: int = 80) -> str:
+    return shorten(jsontext.dumps(value), limit)
+
+
+def map_schemas(schema: Json, change: Callable[[Any], Any]) -> Json:
+    """A copy with `change` applied to each direct subschema, and never to a name or a value."""
+    copy = dict(schema)
+    for key, value in schema.items():
+        if key in ("properties", "patternProperties"):
+            copy[key] = {name: change(item) for name, item in value.items()}
+        elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            copy[key] = [change(item) for item in value]
+        elif key in ("items", "additionalProperties", "propertyNames", "not", "contains"):
+            copy[key] = change(value)
+    return copy
+
+
+class Checker:
+    """A schema's validator, built on first use.
+
+    Args:
+        defs: For a schema made from types, what its references name. `None` for a written one.
+    """
+
+    def __init__(self, schema: Json, defs: Json | None = None) -> None:
+        self._schema, self._defs = schema, defs
+        self._validator: Any = None
+        self._copies: dict[int, Json] = {}
+
+    def load(self, value: Any, convert: Callable[[Any], Any] | None = None) -> Any:
+        """Validate a value, then convert it."""
+        validator = self._validator or self._build()
+        token = memo.set({})
+        try:
+            try:
+                faults = _faults(validator.iter_errors(value))
+            except RecursionError:
+                raise violation("depth", "The value is nested too deeply to check.") from None
+            if faults:
+                raise Violation(faults)
+            return convert(value) if convert else value
+        finally:
+            memo.reset(token)
+
+    def fits(self, branch: Json, value: object) -> bool:
+        """During `load`, whether a value fits one branch of a union in the schema."""
+        return not _try(self._validator, self._copies[id(branch)], value)
+
+    def _build(self) -> Any:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        draft = validators.validator_for(self._schema, Draft202012Validator)
+        if self._defs is None:
+            # Met again through a reference, `$schema` would bring back the stock keywords.
+            schema = {key: value for key, value in self._schema.items() if key != "$schema"}
+        else:
+            copies: dict[int, Json] = {}
+            schema = _lean(self._schema, self._defs, copies)
+            self._copies = copies
+        # An empty registry has no way to fetch.
+        self._validator = _extended(draft)(schema, registry=Registry())
+        return self._validator
+
+
+_NOTES = frozenset(["description", "default", "format", "examples", "deprecated", "$defs"])
+
+
+def _lean(schema: Any, defs: Json, copies: dict[int, Json]) -> Any:
+    """The schema without its notes, and with its references made into cycles: both cost time."""
+    if not isinstance(schema, dict):
+        return schema
+    if id(schema) not in copies:
+        kept = {key: value for key, value in schema.items() if key not in _NOTES}
+        if ref := kept.pop("$ref", None):
+            target = defs[ref.rpartition("/")[2]]
+            if not kept:
+                return copies.setdefault(id(schema), _lean(target, defs, copies))
+            kept["allOf"] = [target, *kept.get("allOf", ())]
+        copy = copies[id(schema)] = {}
+        copy.update(map_schemas(kept, lambda part: _lean(part, defs, copies)))
+    return copies[id(schema)]
+
+
+def _faults(errors: Iterable[Any], branch: bool = False) -> list[Fault]:
+    faults: list[Fault] = []
+    for error in errors:
+        if isinstance(error.cause, Violation):
+            faults += [fault.under(*error.path) for fault in error.cause.faults]
+        else:
+            keyword, expected = error.validator or "not", error.validator_value
+            if keyword in ("type", "enum", "const"):
+                listed = isinstance(expected, list) and keyword != "const"
+                expected = expected if listed else [expected]
+                fault = _unexpected(tuple(error.path), keyword, error.instance, expected)
+            else:
+                message = error.message
+                if keyword not in ("required", "additionalProperties"):
+                    message = message.replace(repr(error.instance), quote(error.instance), 1)
+                    message += f" ({keyword} is {expected})" if "too " in message[-10:] else ""
+                fault = Fault(tuple(error.path), keyword, message)
+            if branch and _other_kind(fault):
+                return [fault]
+            faults.append(fault)
+        if len(faults) >= MAX_ISSUES:
+            break
+    return faults[:MAX_ISSUES]
+
+
+def _unexpected(path: tuple[Any, ...], keyword: str, value: object, expected: list[Any]) -> Fault:
+    wanted = f"one of {quote(expected, 400)}"
+    if keyword == "type":
+        wanted = f"of type {' or '.join(dict.fromkeys(map(str, expected)))}"
+    return Fault(path, keyword, f"{quote(value)} is not {wanted}", expected)
+
+
+def _other_kind(fault: Fault) -> bool:
+    """Whether it shows that a union's branch was not meant: by its type, or by its tag."""
+    if fault.keyword == "type":
+        return not fault.path
+    return len(fault.path) <= 1 and fault.keyword in ("enum", "const") and len(fault.expected) == 1
+
+
+def _try(validator: Any, branch: Any, value: object) -> list[Fault]:
+    kind = branch.get("type") if isinstance(branch, dict) else None
+    if isinstance(kind, str) and not validator.is_type(value, kind):
+        return [Fault((), "type", "", [kind])]
+    known, key = memo.get(), (id(branch), id(value))
+    if key not in known:
+        known[key] = _faults(validator.descend(value, branch), branch=True)
+    faults: list[Fault] = known[key]
+    return faults
+
+
+def _closest(tries: list[list[Fault]], value: Any) -> list[Fault]:
+    """The faults of the branch that was most likely meant."""
+
+    def distance(faults: list[Fault]) -> tuple[int, ...]:
+        near = [fault.keyword for fault in faults if len(fault.path) == 1]
+        other = _other_kind(faults[0])
+        names = near.count("required") + near.count("additionalProperties")
+        return other and faults[0].keyword == "type", other, names, "enum" in near, len(faults)
+
+    best = min(tries, key=distance)
+    path, keyword, *_ = best[0]
+    if not _other_kind(best[0]):
+        return best
+    alike = [faults[0] for faults in tries if faults[0][:2] == (path, keyword)]
+    expected = [option for fault in alike for option in fault.expected]
+    return [_unexpected(path, keyword, value[path[0]] if path else value, expected)]
+
+
+def _frozen(value: Any) -> object:
+    """A hashable stand-in, equal when JSON values are. Text keeps its hashes unguessable."""
+    if isinstance(value, dict):
+        return frozenset([(key, _frozen(item)) for key, item in value.items()])
+    if isinstance(value, list):
+        return tuple([_frozen(item) for item in value])
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+@cache
+def _extended(draft: Any) -> Any:
+    """A draft's validator, less the keywords that are slow or do not say which field is wrong."""
+    from jsonschema import ValidationError, validators
+
+    stock = draft.VALIDATORS
+
+    def any_of(validator: Any, branches: list[Any], value: Any, _: Json) -> Iterator[Exception]:
+        tries = []
+        for branch in branches:
+            if not (faults := _try(validator, branch, value)):
+                return
+            tries.append(faults)
+        yield ValidationError("", cause=Violation(_closest(tries, value)))
+
+    def one_of(validator: Any, branches: list[Any], value: Any, _: Json) -> Iterator[Exception]:
+        tries = [_try(validator, branch, value) for branch in branches]
+        if all(tries):
+            yield ValidationError("", cause=Violation(_closest(tries, value)))
+        elif tries.count([]) > 1:
+            yield ValidationError(f"{quote(value)} fits more than one of the alternatives")
+
+    def required(_: Any, names: list[str], value: Any, schema: Json) -> Iterator[Exception]:
+        for name in names if isinstance(value, dict) else ():
+            if name not in value:
+                yield ValidationError(f"{quote(name)} is required", path=[name])
+
+    def additional(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Exception]:
+        known, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
+        for name in value if isinstance(value, dict) and rule is not True else ():
+            if name in known or any(re.search(pattern, name) for pattern in patterns):
+                continue
+            if rule is False:
+                names = quote(list(islice(known, 50)), 300)
+                yield ValidationError(
+                    f"{quote(name)} is not one of the fields {names}", path=[name]
+                )
+            else:
+                yield from validator.descend(value[name], rule, path=name)
+
+    def names(validator: Any, rule: Any, value: Any, _: Json) -> Iterator[Exception]:
+        for name in value if isinstance(value, dict) else ():
+            yield from validator.descend(name, rule, path=name)
+
+    def unique(_: Any, wanted: bool, value: Any, schema: Json) -> Iterator[Exception]:
+        if wanted and isinstance(value, list) and len(set(map(_frozen, value))) < len(value):
+            yield ValidationError(f"{quote(value)} has repeated items")
+
+    def multiple(validator: Any, step: float, value: Any, _: Json) -> Iterator[Exception]:
+        from fractions import Fraction
+
+        # In binary floating point, 19.99 is no multiple of 0.01.
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError(f"{quote(value)} is not a multiple of {step}")
+
+    ours = {
+        "anyOf": any_of,
+        "oneOf": one_of,
+        "required": required,
+        "additionalProperties": additional,
+        "propertyNames": names,
+        "uniqueItems": unique,
+        "multipleOf": multiple,
+    }
+    extend: Any = validators.extend
+    return extend(draft, {keyword: rule for keyword, rule in ours.items() if keyword in stock})
