@@ -1,0 +1,126 @@
+"""The optional async transport on aiohttp."""
+
+from __future__ import annotations
+
+import asyncio
+from io import BytesIO
+from typing import TYPE_CHECKING, Any
+
+from .._values.errors import missing_extra
+from .._values.http import Request
+from ._bodies import READ_SIZE, lower_case
+from ._failures import failure
+from ._loops import PerLoop
+from ._routes import CONNECT_TIMEOUT, Route, Routes
+from ._waiting import Reply, Silence
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+class AiohttpTransport:
+    """Sends with aiohttp, from any number of event loops. Needs the `aiohttp` extra.
+
+    Args:
+        session: Its connector, headers, auth, traces and proxy are used, on its own loop. It is
+            never changed or closed.
+    """
+
+    def __init__(self, session: aiohttp.ClientSession | None = None) -> None:
+        try:
+            import aiohttp
+        except ImportError:
+            raise missing_extra("aiohttp") from None
+        self._errors = (OSError, ValueError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+        self._session = session
+        self._routes = Routes()
+        self._sessions = PerLoop()
+
+    async def send(self, request: Request) -> Reply:
+        """POST once and return at the reply's headers, or raise `TransportError`."""
+        route, silence = self._routes[request.url], Silence(request.timeout)
+        try:
+            response = await silence.limit(self._post(request, route))
+        except BaseException as error:
+            silence.stop()
+            if not isinstance(error, self._errors):
+                raise
+            failed = failure(error, route)
+        else:
+            content = response.content
+
+            async def receive() -> bytes:
+                try:
+                    return await content.readany()
+                except self._errors as error:
+                    # aiohttp raises ahead of the bytes that it still holds.
+                    content.set_exception(None)  # type: ignore[arg-type]
+                    data = content.read_nowait()
+                    content.set_exception(error)
+                    if data:
+                        return data
+                    raise
+
+            async def release() -> None:
+                # A whole reply has released its connection. Closing TLS politely would wait.
+                if response.connection and response.connection.transport:
+                    response.connection.transport.abort()
+                response.close()
+
+            headers = lower_case(response.headers.items())
+            return Reply(response.status, headers, route, silence, receive, release, self._errors)
+        raise failed
+
+    async def _post(self, request: Request, route: Route) -> aiohttp.ClientResponse:
+        import aiohttp
+
+        def own_session() -> aiohttp.ClientSession:
+            connector = aiohttp.TCPConnector(limit=0)
+            return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+        headers = {**route.headers, **request.headers}
+        options: dict[str, Any] = {}
+        patience = min(request.timeout, CONNECT_TIMEOUT)
+        if (session := self._session) is None:
+            session = await self._sessions.get(None, own_session, aiohttp.ClientSession.close)
+            options = {"proxy": route.proxy, "timeout": aiohttp.ClientTimeout(connect=patience)}
+            if route.tls or (route.proxy or "").lower().startswith("https"):
+                options["ssl"] = self._routes.context
+        else:
+            options["timeout"] = aiohttp.ClientTimeout(sock_connect=patience)
+            if session.trust_env or not isinstance(session.cookie_jar, aiohttp.DummyCookieJar):
+                options["middlewares"] = [_forgetful(session, headers.pop("authorization", None))]
+        # aiohttp learns that a server has closed an idle connection only as the loop turns.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        return await session.post(
+            route.url,
+            # aiohttp warns of large plain bytes.
+            data=request.body if len(request.body) < 1_000_000 else BytesIO(request.body),
+            headers=headers,
+            allow_redirects=False,
+            auto_decompress=False,
+            raise_for_status=False,
+            read_bufsize=READ_SIZE,
+            **options,
+        )
+
+    async def aclose(self) -> None:
+        """Close the connections. The transport may be used again."""
+        await self._sessions.aclose()
+
+
+def _forgetful(session: aiohttp.ClientSession, authorization: str | None) -> Any:
+    """A middleware that keeps a session's cookie jar and `.netrc` out of one request."""
+
+    async def middleware(request: aiohttp.ClientRequest, handler: Any) -> Any:
+        request.headers.popall("cookie", None)
+        if not session.auth:
+            request.headers.popall("authorization", None)
+            if value := authorization or session.headers.get("authorization"):
+                request.headers["authorization"] = value
+        response = await handler(request)
+        response.cookies = type(response.cookies)()
+        return response
+
+    return middleware
