@@ -63,9 +63,14 @@ def of_class(cls: type) -> tuple[str, dict[str, str]]:
     prose = ""
     names: dict[str, str] = {}
     for base in reversed(cls.__mro__[:-1]):
-        text = vars(base).get("__doc__") or ""
-        # Dataclasses and named tuples get their signature as a docstring, and enums a stock one.
-        made_up = text.startswith((f"{base.__name__}(", "An enumeration.")) or text == base.__name__
-        prose, own = split("" if made_up or base.__module__ in ("builtins", "typing") else text)
+        prose, own = split(written(base))
         names |= own
     return prose, names
+
+
+def written(cls: type) -> str:
+    """A class's docstring, unless it is the signature or stock text that Python made up."""
+    if not isinstance(text := vars(cls).get("__doc__"), str):
+        return ""
+    made_up = text.startswith((f"{cls.__name__}(", "An enumeration.")) or text == cls.__name__
+    return "" if made_up or cls.__module__ in ("builtins", "typing") else text

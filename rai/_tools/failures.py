@@ -42,7 +42,7 @@ def _public(found: re.Match[str]) -> str:
     url = found[0].rstrip("'\")>,.;")
     ending = found[0][len(url) :]
     # A password may hold any of / ? # @, so all before the last @ goes unless a host comes first.
-    if not re.match(r"[\w.-]*(:\d+)?(/|$)|[\w.-]*[?#]", url):
+    if not re.match(r"([\w.-]*|\[[\w:.]+\])([/?#]|$|:\d+(/[^@?#]*)?([?#]|$))", url):
         before_query = re.match(r"[^@]*@[^?#]*", url)
         url = before_query[0].rpartition("@")[2] if before_query else url
     return re.split(r"[?#]", url, maxsplit=1)[0] + ending

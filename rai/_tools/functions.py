@@ -45,7 +45,7 @@ class ToolFunction(Protocol[P, R_co]):
 
     @overload  # A class method.
     def __get__(
-        self: ToolFunction[Concatenate[type[S], Q], R], instance: S | None, owner: type[S], /
+        self: ToolFunction[Concatenate[type[Any], Q], R], instance: object, owner: type, /
     ) -> ToolFunction[Q, R]: ...
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
@@ -146,7 +146,8 @@ def _define(item: Any, given: Json, method: bool) -> tuple[Form, Json]:
             "name use name=, for a schema rai.Tool.from_schema(), and for a typed answer output=."
         )
     found = layers(item)
-    function, options, skip = found[-1], {}, int(method)
+    function, skip = found[-1], int(method)
+    options: Json = {}
     hidden: set[str] = set()
     name, doc = getattr(function, "__name__", ""), function.__doc__
     for layer in reversed(found):
@@ -162,7 +163,8 @@ def _define(item: Any, given: Json, method: bool) -> tuple[Form, Json]:
             hidden.update(layer.keywords)
             name, doc = own.get("__name__", name), own.get("__doc__", doc)
         elif layer is not function:
-            name, doc = own.get("__name__", type(layer).__name__), doc or layer.__doc__
+            name = own.get("__name__", type(layer).__name__)
+            doc = doc or docstrings.written(type(layer))
     options |= given
     name, description = options.get("name", name), options.get("description")
     # `functools.wraps` hands a decorator the forms of the function beneath it, so the key holds

@@ -12,15 +12,14 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import partial
 from inspect import Parameter
-from typing import Annotated, Any, ForwardRef, NamedTuple, TypeVar
+from typing import Annotated, Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
 
 import typing_extensions as extensions
-from typing_extensions import get_args, get_origin
 
 from .._values.jsontext import Json
 from . import constraints, docstrings, formats, nodes, pydantic_types
 from .nodes import Node
-from .scopes import Scope, Unsupported, parameters
+from .scopes import Scope, Unsupported, parameters, text_of
 from .validation import Checker
 
 EMPTY: Any = Parameter.empty
@@ -84,7 +83,7 @@ class Walk:
         if type(hint) is type and hint in _SCALARS:
             return Node({"type": nodes.JSON_TYPES[hint]}, _SCALARS[hint], (), hint)
         if isinstance(hint, str | ForwardRef):
-            text, found = getattr(hint, "__forward_arg__", hint), scope.resolve(hint)
+            text, found = text_of(hint), scope.resolve(hint)
             if isinstance(found, type) or not text.isidentifier():
                 return self.node(found, scope)
             # The name of an alias, which may hold that name again.
@@ -112,6 +111,8 @@ class Walk:
             return nodes.union([self.node(member, scope) for member in arguments], self.checker)
         if origin is typing.Literal or origin is extensions.Literal:
             return nodes.choice(arguments)
+        if is_alias(origin) and str(origin.__module__).startswith("pydantic."):
+            return pydantic_types.adapt(hint, self._named)
         if is_alias(origin):
             build = partial(self._alias, scope.enter(origin, arguments))
             return self._named(scope.key(hint), origin.__name__, build)
@@ -196,7 +197,13 @@ class Walk:
         if any(map(constraints.needs_pydantic, items)):
             whole = Annotated[(scope.resolve(hint), *items)]  # type: ignore[valid-type]
             node = pydantic_types.adapt(whole, self._named)
-            items = [item for item in items if constraints.description(item)]
+            # Pydantic finds out only in a call that a limit does not suit a plain string.
+            plain = scope.resolve(hint) is str
+            items = [
+                item
+                for item in items
+                if constraints.description(item) or (plain and not constraints.needs_pydantic(item))
+            ]
         else:
             node = self.node(hint, scope)
         for item in items:

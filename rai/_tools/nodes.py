@@ -149,7 +149,7 @@ def mapping(cls: Any, key: Node, item: Node) -> Node:
 def record(
     fields: dict[str, Node],
     required: list[str],
-    fill: dict[str, Callable[[], Any]],
+    fill: Json,
     cls: Any = None,
 ) -> Node:
     """An object of known fields. `fill` makes the defaults that Python would not supply."""

@@ -103,7 +103,7 @@ class _Encoder:
             raise Unencodable(message) from error
         if simpler is not value:
             return self.plain(simpler, depth + (type(simpler) not in (dict, list)), lazy)
-        items = [self.plain(item, depth + 1, True) for item in value]
+        items = [self.plain(item, depth + 1, True) for item in simpler]
         if isinstance(value, set | frozenset):
             items.sort(key=lambda item: (0, item) if type(item) in (int, float) else (1, str(item)))
         return items
@@ -126,7 +126,7 @@ _MISPLACED = "An image or file must be the whole result, or an item of a list th
 _SAME_KEYS = "Two keys of one mapping in the result are the same in JSON."
 
 
-def _simplify(value: Any) -> object:
+def _simplify(value: Any) -> Any:
     """One step nearer to JSON, or the value itself if it is to be iterated."""
     cls = type(value)
     if isinstance(value, Enum):
@@ -138,11 +138,13 @@ def _simplify(value: Any) -> object:
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
         if value.dtype.names:
             return {name: value[name] for name in value.dtype.names}
-        # `tolist` gives a bare count for a time in nanoseconds.
-        return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
-    for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
-        if isinstance(value, base):
-            return exact(value)  # type: ignore[operator]
+        # `tolist` gives a bare count for a time in nanoseconds, and keeps a long double.
+        cast = {"m": str, "M": str, "g": float}.get(value.dtype.char)
+        return (value.astype(cast) if cast else value).tolist()
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, bytes | bytearray | memoryview):
         with suppress(UnicodeDecodeError):
             return str(value, "utf-8")
@@ -155,7 +157,9 @@ def _simplify(value: Any) -> object:
         return dict(value._asdict())
     if cls.__name__ == "NAType":
         return None
-    # A table iterates over its columns or their names, and a mapping over its keys.
+    # Iterating would misreport these: a table gives its columns or their names, an XML element
+    # only its children, and an HTTP response pieces of its body.
+    opaque = hasattr(cls, "tag") or hasattr(cls, "iter_content")
     if hasattr(cls, "columns"):
         for method in ("to_dicts", "to_pylist"):
             if hasattr(cls, method):
@@ -163,12 +167,12 @@ def _simplify(value: Any) -> object:
         if hasattr(cls, "itertuples"):
             rows = list(value.itertuples(index=False, name=None))
             return {"columns": list(value.columns), "index": list(value.index), "data": rows}
-    elif isinstance(value, Mapping) or (hasattr(cls, "keys") and not hasattr(cls, "tag")):
+    elif isinstance(value, Mapping) or (hasattr(cls, "keys") and not opaque):
         keys = list(value.keys())
         if len(set(keys)) < len(keys):
             raise Unencodable(_SAME_KEYS)
         return {key: value[key] for key in keys}
-    elif isinstance(value, Iterable) and not hasattr(cls, "tag") and not inspect.isawaitable(value):
+    elif isinstance(value, Iterable) and not opaque and not inspect.isawaitable(value):
         return value
     if inspect.iscoroutine(value):
         value.close()

@@ -8,9 +8,7 @@ from collections import ChainMap
 from contextlib import suppress
 from functools import cached_property
 from types import FrameType
-from typing import Any, ForwardRef, TypeVar
-
-from typing_extensions import get_args, get_origin
+from typing import Any, ForwardRef, TypeVar, get_args, get_origin
 
 
 class Unsupported(Exception):
@@ -29,7 +27,7 @@ class Scope:
         for _ in range(5):
             if not isinstance(hint, str | ForwardRef):
                 return hint
-            text = hint if isinstance(hint, str) else hint.__forward_arg__
+            text = text_of(hint)
             home = getattr(hint, "__forward_module__", None) or self.owner.__module__
             names = getattr(self.owner, "__globals__", None)
             if names is None:
@@ -92,6 +90,10 @@ class Scope:
                 found = {s.owner: s for s in self.enter(cls, get_args(base)).lineage()} | found
         order = self.owner.__mro__
         return [found.pop(cls) for cls in order if cls in found] + list(found.values())[::-1]
+
+
+def text_of(hint: str | ForwardRef) -> str:
+    return hint if isinstance(hint, str) else hint.__forward_arg__
 
 
 def parameters(function: Any) -> list[inspect.Parameter]:

@@ -7,13 +7,13 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any, ForwardRef, Generic
+from typing import Annotated, Any, ForwardRef, Generic, get_args, get_origin
 
-from typing_extensions import TypeVar, get_args, get_origin
+from typing_extensions import TypeVar
 
 from .._values.jsontext import Json
 from .hints import EMPTY, UNIONS, Field, Walk, is_alias
-from .scopes import Scope, Unsupported, parameters
+from .scopes import Scope, Unsupported, parameters, text_of
 
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 
@@ -45,7 +45,7 @@ _HEAD = r"""(?:(?:\w+\.)?(?:Optional|Annotated|Union)\[|None\s*[|,]|['"\s])*([\w
 def _is_context(hint: Any, scope: Scope, depth: int = 0) -> bool:
     if isinstance(hint, str | ForwardRef):
         # Only the leading name is looked up: the argument may exist for type checkers alone.
-        head = re.findall(_HEAD, getattr(hint, "__forward_arg__", hint))[0]
+        head = re.findall(_HEAD, text_of(hint))[0]
         try:
             hint = scope.resolve(head)
         except Unsupported:

@@ -134,6 +134,8 @@ def _lean(schema: Any, defs: Json, copies: dict[int, Json]) -> Any:
         return schema
     if id(schema) not in copies:
         kept = {key: value for key, value in schema.items() if key not in _NOTES}
+        if "enum" in kept:
+            kept.pop("type", None)  # One issue is enough, and the list of values says more.
         if ref := kept.pop("$ref", None):
             target = defs[ref.rpartition("/")[2]]
             if not kept:
@@ -276,7 +278,14 @@ def _extended(draft: Any) -> Any:
         if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
             yield ValidationError(f"{quote(value)} is not a multiple of {step}")
 
+    def pattern(_: Any, text: str, value: Any, schema: Json) -> Iterator[Exception]:
+        # Python's `$`, unlike that of JSON Schema, lets a last newline through.
+        exact = text[:-1] + r"\Z" if text.endswith("$") and text[-2:] != r"\$" else text
+        if isinstance(value, str) and not re.search(exact, value):
+            yield ValidationError(f"{quote(value)} does not match {text}")
+
     ours = {
+        "pattern": pattern,
         "anyOf": any_of,
         "oneOf": one_of,
         "required": required,
