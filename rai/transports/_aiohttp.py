@@ -82,14 +82,17 @@ class AiohttpTransport:
         options: dict[str, Any] = {}
         patience = min(request.timeout, CONNECT_TIMEOUT)
         if (session := self._session) is None:
+            if route.proxy and not route.proxy.lower().startswith("http"):
+                raise ValueError  # aiohttp would speak HTTP to it.
             session = await self._sessions.get(None, own_session, aiohttp.ClientSession.close)
             options = {"proxy": route.proxy, "timeout": aiohttp.ClientTimeout(connect=patience)}
             if route.tls or (route.proxy or "").lower().startswith("https"):
                 options["ssl"] = self._routes.context
         else:
             options["timeout"] = aiohttp.ClientTimeout(sock_connect=patience)
-            if session.trust_env or not isinstance(session.cookie_jar, aiohttp.DummyCookieJar):
-                options["middlewares"] = [_forgetful(session, headers.pop("authorization", None))]
+            remembers = not isinstance(session.cookie_jar, aiohttp.DummyCookieJar)
+            if remembers or session.trust_env or session.auth:
+                options["middlewares"] = [_forgetful(session, headers)]
         # aiohttp learns that a server has closed an idle connection only as the loop turns.
         await asyncio.sleep(0)
         await asyncio.sleep(0)
@@ -110,15 +113,18 @@ class AiohttpTransport:
         await self._sessions.aclose()
 
 
-def _forgetful(session: aiohttp.ClientSession, authorization: str | None) -> Any:
+def _forgetful(session: aiohttp.ClientSession, headers: dict[str, str]) -> Any:
     """A middleware that keeps a session's cookie jar and `.netrc` out of one request."""
+    # aiohttp would merge these with the jar's and with `.netrc`, so they go in after it has.
+    names = ["cookie"] if session.auth else ["cookie", "authorization"]
+    explicit = {name: headers.get(name) or session.headers.get(name) for name in names}
+    headers.pop("authorization", None)
 
     async def middleware(request: aiohttp.ClientRequest, handler: Any) -> Any:
-        request.headers.popall("cookie", None)
-        if not session.auth:
-            request.headers.popall("authorization", None)
-            if value := authorization or session.headers.get("authorization"):
-                request.headers["authorization"] = value
+        for name, value in explicit.items():
+            request.headers.popall(name, None)
+            if value:
+                request.headers[name] = value
         response = await handler(request)
         response.cookies = type(response.cookies)()
         return response

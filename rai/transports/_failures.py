@@ -29,12 +29,11 @@ def failure(error: BaseException, route: Route, reading: bool = False) -> Transp
 def _explain(chain: list[BaseException], reading: bool) -> tuple[str, bool]:
     # Three libraries have three error trees, which agree on these words.
     names = " ".join(type(error).__name__ for error in chain)
-    for error in chain:
+    for error in reversed(chain):
         if isinstance(error, ssl.SSLCertVerificationError):
             why = getattr(error, "verify_message", "wrong host")
             fix = "For a private CA, set SSL_CERT_FILE to its PEM file"
             return f"its certificate is not trusted ({why}). {fix}", False
-    for error in reversed(chain):
         if isinstance(error, ssl.SSLError) and "WRONG_VERSION" in str(error):
             return "it does not speak TLS. Try http:// in place of https://", False
         if isinstance(error, socket.gaierror):
@@ -45,18 +44,21 @@ def _explain(chain: list[BaseException], reading: bool) -> tuple[str, bool]:
             return "its compressed body is damaged, cut short, or not gzip or deflate", True
         if isinstance(error, OSError) and error.errno in _NO_WAY:
             return os.strerror(error.errno).lower(), True
-    if "ConnectTimeout" in names or "ConnectionTimeout" in names:
+    if re.search("Connect(ion)?Timeout", names) or "handshake operation timed" in str(chain[-1]):
         return "connecting timed out. Check the URL and the network", True
     if "imeout" in names:
         return "the server was silent for too long. If it is just slow, raise timeout=", True
     if reading:
         return "the body was cut short or malformed", True
     for error in chain:
-        if status := re.match(r"(?:Tunnel connection failed: )?([45]\d\d)\b", str(error)):
+        status = re.match(r"(?:Tunnel connection failed: )?([45]\d\d)\b", str(error))
+        if status and "Proxy" in names:
             fix = "Check the proxy's URL and login, or list the host in NO_PROXY"
             return f"the proxy answered {status[1]}. {fix}", status[1] >= "500"
-    if "LocalProtocol" in names or isinstance(chain[0], (ValueError, ImportError)):
-        return "a header, the proxy's URL or a TLS setting is not one that can be used", False
+    if isinstance(chain[0], ImportError) or "InvalidSchema" in names:
+        return "a SOCKS proxy needs the socks extra of requests or httpx", False
+    if re.search("LocalProtocol|InvalidURL", names) or isinstance(chain[0], ValueError):
+        return "a header holds a forbidden character, or the proxy's URL cannot be used", False
     return f"the connection broke, or did not carry HTTP ({type(chain[-1]).__name__})", True
 
 

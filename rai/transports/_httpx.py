@@ -6,7 +6,7 @@ import os
 from collections import defaultdict, deque
 from contextlib import suppress
 from copy import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._values.http import Request
 from . import _direct
@@ -62,6 +62,15 @@ class HttpxTransport:
                 trust_env=False,
             )
 
+        opened: list[Any] = []
+
+        async def trace(event: str, facts: dict[str, Any]) -> None:
+            # httpcore leaves a new socket open if it is cancelled before the request is written.
+            if event.endswith("connect_tcp.complete"):
+                opened.append(facts["return_value"])
+            elif event.startswith("http2."):  # Other requests share it now.
+                opened.clear()
+
         errors = (OSError, ValueError, ImportError, httpx.RequestError, httpx.InvalidURL)
         try:
             client = self._client or await self._proxied.get(
@@ -75,12 +84,17 @@ class HttpxTransport:
                 route.url,
                 headers={**route.headers, **request.headers},
                 content=request.body,
+                extensions={"trace": trace},
                 timeout=httpx.Timeout(
                     request.timeout, connect=min(request.timeout, CONNECT_TIMEOUT)
                 ),
             )
             response = await client.send(outgoing, stream=True, follow_redirects=False)
-        except errors as error:
+        except BaseException as error:
+            for stream in opened:
+                await stream.aclose()
+            if not isinstance(error, errors):
+                raise
             failed = failure(error, route)
         else:
             headers = lower_case(response.headers.items())

@@ -179,8 +179,8 @@ class _Reply:
         self._receive: Callable[[int], bytes] = partial(self._raw.read1, decode_content=False)
         connection = getattr(self._raw, "connection", None)
         self._sock = getattr(connection, "sock", None)
-        if isinstance(connection, _Connection):
-            self._sock, inner = connection.reading
+        if reading := getattr(connection, "reading", None):
+            self._sock, inner = reading
             if inner.chunked:  # Half the cost for each delta, without urllib3's wrapping.
                 self._receive = inner.read1
 
