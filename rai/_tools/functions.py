@@ -9,7 +9,7 @@ from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, Concatenate, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
-from typing_extensions import Self, Unpack
+from typing_extensions import Unpack
 
 from .._values.errors import ToolDefinitionError
 from .._values.jsontext import Json, shorten
@@ -22,7 +22,6 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
-S = TypeVar("S")
 
 
 class ToolOptions(TypedDict, total=False):
@@ -43,18 +42,12 @@ class ToolFunction(Protocol[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
-    @overload  # A class method.
-    def __get__(
-        self: ToolFunction[Concatenate[type[Any], Q], R], instance: object, owner: type, /
-    ) -> ToolFunction[Q, R]: ...
-    @overload
-    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload  # A checker cannot tell here whether it is a class, static or plain method.
+    def __get__(self, instance: None, owner: type, /) -> ToolFunction[..., R_co]: ...
     @overload
     def __get__(
-        self: ToolFunction[Concatenate[S, Q], R], instance: S, owner: type | None = None, /
+        self: ToolFunction[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
     ) -> ToolFunction[Q, R]: ...
-    @overload  # A static method.
-    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
 
 
 class Decorator(Protocol):
