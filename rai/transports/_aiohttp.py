@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
@@ -94,8 +95,8 @@ class AiohttpTransport:
             if remembers or session.trust_env or session.auth:
                 options["middlewares"] = [_forgetful(session, headers)]
         # aiohttp learns that a server has closed an idle connection only as the loop turns.
-        await asyncio.sleep(0)
-        await asyncio.sleep(0)
+        for _ in range(2 if sys.version_info >= (3, 11) else 4):
+            await asyncio.sleep(0)
         return await session.post(
             route.url,
             # aiohttp warns of large plain bytes.

@@ -57,7 +57,7 @@ def _explain(chain: list[BaseException], reading: bool) -> tuple[str, bool]:
             return f"the proxy answered {status[1]}. {fix}", status[1] >= "500"
     if isinstance(chain[0], ImportError) or "InvalidSchema" in names:
         return "a SOCKS proxy needs the socks extra of requests or httpx", False
-    if re.search("LocalProtocol|InvalidURL", names) or isinstance(chain[0], ValueError):
+    if re.search("LocalProtocol|InvalidURL|TypeError", names) or isinstance(chain[0], ValueError):
         return "a header holds a forbidden character, or the proxy's URL cannot be used", False
     return f"the connection broke, or did not carry HTTP ({type(chain[-1]).__name__})", True
 

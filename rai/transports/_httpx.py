@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections import defaultdict, deque
+from collections.abc import Awaitable
 from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any
@@ -89,7 +91,9 @@ class HttpxTransport:
                     request.timeout, connect=min(request.timeout, CONNECT_TIMEOUT)
                 ),
             )
-            response = await client.send(outgoing, stream=True, follow_redirects=False)
+            response = await _cancellable(
+                client.send(outgoing, stream=True, follow_redirects=False)
+            )
         except BaseException as error:
             for stream in opened:
                 await stream.aclose()
@@ -120,3 +124,16 @@ class HttpxTransport:
                 while True:
                     idle.pop().close()
         await self._proxied.aclose()
+
+
+async def _cancellable(send: Awaitable[httpx.Response]) -> httpx.Response:
+    """Await `send` in a task of its own, since anyio may swallow a cancellation as it connects."""
+    task = asyncio.ensure_future(send)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while task.cancel():
+            await asyncio.wait([task], timeout=0.05)
+        if not (task.cancelled() or task.exception()):
+            await task.result().aclose()
+        raise

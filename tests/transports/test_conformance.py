@@ -8,6 +8,7 @@ import random
 import socket
 import ssl
 import subprocess
+import sys
 import time
 import zlib
 
@@ -29,6 +30,13 @@ from tests.transports.loopback import (
 MIB = 1 << 20
 TEXT = random.Random(0).randbytes(100_000).hex().encode()
 KEY = {"authorization": "Bearer SECRET"}
+
+if sys.version_info < (3, 11):
+    # Under aiohttp, its asyncio warns of a TLS transport that the server has already closed.
+    pytestmark = pytest.mark.filterwarnings(
+        "ignore:unclosed transport <asyncio.sslproto:ResourceWarning",
+        "ignore:An HTTPS request is being sent through an HTTPS proxy:RuntimeWarning",
+    )
 
 
 def fails(match, retryable, call, *args, **options):
@@ -388,6 +396,9 @@ def test_certificates_are_loaded_once(own, serve, trusted, monkeypatch):
 def test_a_proxy_variable_is_honoured(own, server, serve, monkeypatch, name, form):
     proxy, scheme = serve(tls=form.startswith("https"), kind=Proxy), server.url.partition(":")[0]
     monkeypatch.setenv(name.format(scheme), form.format(proxy.address))
+    if sys.version_info < (3, 11) and own.kind == "aiohttp" and proxy.context and server.context:
+        fails("proxy's URL", False, own.fetch, server.url)  # Its asyncio has no TLS inside TLS.
+        return
     assert own.fetch(server.url, headers=KEY) == b"ok"
     [seen] = proxy.requests
     assert seen.headers["proxy-authorization"] == f"Basic {base64.b64encode(b'u:p@ss').decode()}"
