@@ -6,7 +6,7 @@ from .registry import Registry, Toolset
 from .results import Unencodable, encode_result
 from .shape import Shape, shape_of
 from .signatures import ToolContext
-from .validation import Violation
+from .validation import Violation, map_schemas
 
 __all__ = [
     "Registry",
@@ -18,6 +18,7 @@ __all__ = [
     "Violation",
     "as_tool",
     "encode_result",
+    "map_schemas",
     "shape_of",
     "tool",
 ]

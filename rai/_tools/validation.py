@@ -68,7 +68,7 @@ def map_schemas(schema: Json, change: Callable[[Any], Any]) -> Json:
     """A copy with `change` applied to each direct subschema, and never to a name or a value."""
     copy = dict(schema)
     for key, value in schema.items():
-        if key in ("properties", "patternProperties"):
+        if key in ("properties", "patternProperties", "$defs", "definitions"):
             copy[key] = {name: change(item) for name, item in value.items()}
         elif key in ("anyOf", "oneOf", "allOf", "prefixItems"):
             copy[key] = [change(item) for item in value]

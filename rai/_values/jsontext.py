@@ -56,6 +56,13 @@ def check_depth(value: object) -> None:
     raise TooDeep
 
 
+def dig(value: Any, *path: str) -> Any:
+    """The value at a path of keys, or `None` wherever that breaks off."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 def well_formed(text: str) -> str:
     """Pair up surrogates that arrived apart, and replace those that stay alone."""
     if text.isascii():

@@ -1,0 +1,194 @@
+"""One request and its reply: effects in the open, limits enforced, failures made into errors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from .._values.effects import CLOSE, NOW, Head, Now, Read, Send, Steps
+from .._values.errors import Error, LimitExceeded, ProviderError, TransportError
+from .._values.events import TextDelta, ToolCallDelta
+from .._values.http import Request, public_url
+from .._values.jsontext import check_depth, decoder, dumps, shorten
+from .._values.messages import Message, Native, ToolCall
+from .dialect import Fault, Reader
+from .failures import failure
+from .model import Turn, past_deadline
+from .sse import Framer
+from .writer import MISSHAPEN
+
+MAX_REPLY = 128 * 2**20
+MAX_ERROR_BODY = 2**20
+# After a stream's end marker, reading to the end keeps the connection but is worth little wait.
+LINGER_SECONDS = 0.5
+LINGER_READS = 4
+
+
+class Exchange:
+    def __init__(self, who: str, turn: Turn, reader: Reader, request: Request) -> None:
+        self._who = who
+        self._turn = turn
+        self._reader = reader
+        self._request = request
+
+    def run(self, streamed: bool, native: Native) -> Steps[Message]:
+        """Send, and read the reply into a message that has `native`'s origin."""
+        turn, request = self._turn, self._request
+        if turn.until is not None:
+            if (left := turn.until - (yield NOW)) <= 0:
+                raise past_deadline()
+            # This also ends a read that the driver had to abandon, soon after the deadline.
+            request = request._replace(timeout=min(request.timeout, left + LINGER_SECONDS))
+        head = yield Send(request, turn.until)
+        try:
+            if head is None or isinstance(head, Exception):
+                raise self._broken(head)
+            reply = yield from self._receive(head, streamed, native)
+        except Error:
+            yield CLOSE
+            raise
+        finally:
+            if self._reader.counts:
+                turn.spent.append(self._reader.usage())
+        yield CLOSE
+        return reply
+
+    @property
+    def _url(self) -> str:
+        return public_url(self._request.url)
+
+    def _receive(self, head: Head, streamed: bool, native: Native) -> Steps[Message]:
+        reader = self._reader
+        try:
+            if not 200 <= head.status < 300:
+                raise Fault((yield from self._body(MAX_ERROR_BODY, whole=False)))
+            if streamed:
+                yield from self._stream()
+            else:
+                self._whole((yield from self._body(MAX_REPLY, whole=True)))
+            text, calls, state = reader.result()
+            check_depth(state)
+        except Fault as fault:
+            report = fault.args[0]
+            body = self._redact(report if isinstance(report, str) else dumps(report))
+            error = failure(self._who, head.status, head.headers, body, (yield Now(wall=True)))
+        except MISSHAPEN as cause:
+            why = self._redact(f"{type(cause).__name__}: {cause}")
+            error = ProviderError(
+                f"The reply from {self._url} is not in the dialect of {self._who} "
+                f"({shorten(why, 300)}). Check the provider's name and base_url=.",
+                status=head.status,
+            )
+        else:
+            if self._turn.stream:
+                yield from self._catch_up(text, calls)
+            native = Native(native.origin, state, native.reset)
+            return Message("assistant", (text,) if text else (), tuple(calls), native=native)
+        raise error
+
+    def _body(self, limit: int, *, whole: bool) -> Steps[str]:
+        """All of the body or, if it need not be `whole`, what can be had of it."""
+        body, read = bytearray(), Read(self._turn.until)
+        while isinstance(chunk := (yield read), bytes) and chunk and len(body) <= limit:
+            body += chunk
+        if chunk is None or (whole and isinstance(chunk, Exception)):
+            raise self._broken(chunk)
+        if whole and len(body) > limit:
+            raise _too_large()
+        return body.decode("utf-8-sig", "replace")
+
+    def _whole(self, text: str) -> None:
+        try:
+            body = decoder.decode(text)
+        except ValueError:
+            if text.lstrip()[:1] in ("", "{"):
+                raise self._cut() from None
+            raise ValueError(f"it is not JSON: {self._redact(text)[:200]!r}") from None
+        if isinstance(body, list) or body.get("error"):
+            raise Fault(text)
+        self._reader.whole(body)
+        self._reader.complete = True
+
+    def _stream(self) -> Steps[None]:
+        reader, framer = self._reader, Framer()
+        read, size = Read(self._turn.until), 0
+        while isinstance(chunk := (yield read), bytes) and chunk:
+            if (size := size + len(chunk)) > MAX_REPLY:
+                raise _too_large()
+            for data in framer.feed(chunk):
+                self._event(data)
+                if reader.deltas:
+                    yield from self._deliver()
+                if reader.ended:
+                    return (yield from self._linger())
+        if chunk is None:
+            raise past_deadline()
+        unclosed, stray = framer.rest()
+        with suppress(ValueError):  # An event that was cut is no event.
+            self._event(unclosed)
+        if stray.lstrip().startswith((b"{", b"[", b"<")):
+            self._whole(stray.decode("utf-8", "replace"))
+        if not reader.complete:
+            raise self._broken(chunk) if chunk else self._cut()
+
+    def _event(self, raw: bytes) -> None:
+        text = raw.decode("utf-8", "replace").strip()
+        if text[:1] != "{" and (not text or self._reader.marker(text)):
+            return
+        data: Any
+        data, end = decoder.raw_decode(text)
+        if end != len(text):
+            raise ValueError("an event holds more than one JSON value")
+        if isinstance(data, list) or data.get("error"):
+            raise Fault(text)
+        self._reader.event(data)
+
+    def _linger(self) -> Steps[None]:
+        read = Read(self._turn.until, LINGER_SECONDS)
+        for _ in range(LINGER_READS):
+            if not (isinstance(chunk := (yield read), bytes) and chunk):
+                break
+
+    def _catch_up(self, text: str, calls: Sequence[ToolCall]) -> Steps[None]:
+        """Give as deltas whatever arrived only whole, so that deltas always add up to the reply."""
+        reader = self._reader
+        if text and not (reader.said or reader.continues):
+            reader.deltas.append(TextDelta(text))
+        for index, call in enumerate(calls):
+            if index not in reader.streamed_calls:
+                reader.deltas.append(ToolCallDelta(index, call.name, call.raw))
+        yield from self._deliver()
+
+    def _deliver(self) -> Steps[None]:
+        deltas = self._reader.deltas
+        if deltas and self._turn.stream:
+            self._turn.delivered = True
+            yield from deltas
+        deltas.clear()
+
+    def _broken(self, cause: Exception | None) -> Error:
+        if cause is None:
+            return past_deadline()
+        text = str(cause)
+        if not isinstance(cause, Error):
+            text = f"The request to {self._url} failed: {type(cause).__name__}: {text}"
+        return TransportError(self._redact(text), retryable=getattr(cause, "retryable", True))
+
+    def _cut(self) -> TransportError:
+        return TransportError(f"The reply from {self._url} stopped before its end.")
+
+    def _redact(self, text: str) -> str:
+        """Servers and custom transports quote keys. One too short to be real would garble text."""
+        query = parse_qsl(urlsplit(self._request.url).query)
+        for name, value in [*self._request.headers.items(), *query]:
+            secret = value.rpartition(" ")[2]
+            if len(secret) > 5 and re.search("(?i)auth|key|token|secret|cookie", name):
+                text = text.replace(secret, "[redacted]")
+        return text
+
+
+def _too_large() -> LimitExceeded:
+    return LimitExceeded(f"The reply is larger than {MAX_REPLY >> 20} MiB.")

@@ -1,0 +1,100 @@
+"""A model behind HTTP, which adapts to what its server refuses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from urllib.parse import urlsplit
+
+from .._values.effects import Call, Steps
+from .._values.errors import ModelError, ProviderError, ToolProviderUnsupported, Truncated
+from .._values.http import Request
+from .._values.messages import Message, Native
+from .dialect import NO_FORMAT, STALE_STATE, Dialect, Quirks
+from .exchange import Exchange
+from .model import Model, Turn
+from .writer import Writer
+
+MAX_SEQUELS = 16
+_HEADERS = {"content-type": "application/json"}
+# These come of one transcript or schema, so they say nothing of the next run.
+_PASSING = frozenset([STALE_STATE, NO_FORMAT])
+
+
+class RemoteModel(Model):
+    """`credentials` gives the headers that hold the key. It is called for every turn."""
+
+    def __init__(
+        self,
+        provider: str,
+        name: str,
+        base_url: str,
+        dialect: type[Dialect],
+        quirks: Quirks,
+        credentials: Callable[[], Mapping[str, str]],
+    ) -> None:
+        self.provider = provider
+        self.name = name
+        self._base, _, self._query = base_url.partition("?")
+        self._origin = f"{provider}@{urlsplit(base_url).hostname}"
+        self._dialect = dialect(name, frozenset(quirks))
+        self._credentials = credentials
+
+    def answer(self, turn: Turn) -> Steps[Message]:
+        headers = {**_HEADERS, **(yield Call(self._credentials))}
+        writer = turn.memo.get(self) or Writer(self._dialect, self._origin, turn)
+        while True:
+            try:
+                reply = yield from self._ask(turn, writer, headers)
+            except ProviderError as error:
+                if error.status not in (400, 404, 422) or turn.delivered:
+                    raise
+                if turn.tools and "does not support tools" in str(error):
+                    raise ToolProviderUnsupported(f"{error} Choose a model that does.") from None
+                if not (remedied := self._remedy(turn, writer, error)):
+                    raise
+                writer = remedied
+            else:
+                break
+        writer.resets = False
+        if turn.memo.get(self) is not writer:
+            turn.memo[self] = writer
+            if (learned := writer.dialect.quirks - _PASSING) - self._dialect.quirks:
+                self._dialect = type(self._dialect)(self.name, learned | self._dialect.quirks)
+        return reply
+
+    def _remedy(self, turn: Turn, writer: Writer, error: ProviderError) -> Writer | None:
+        """A writer that leaves out what was refused, if this request held any such thing."""
+        dialect = writer.dialect
+        for quirk, refusal in dialect.remedies.items():
+            if re.search(refusal, str(error), re.IGNORECASE) and not error.retryable:
+                quirks = dialect.quirks - (set() if writer.resets else {STALE_STATE}) | {quirk}
+                other = Writer(type(dialect)(self.name, quirks), self._origin, turn)
+                if other.body(turn) != writer.body(turn):
+                    return other
+        return None
+
+    def _ask(self, turn: Turn, writer: Writer, headers: dict[str, str]) -> Steps[Message]:
+        dialect, who = writer.dialect, f"{self.provider}:{self.name}"
+        streamed = dialect.streams(turn)
+        url = self._base + dialect.path(streamed)
+        if self._query:
+            url += ("&" if "?" in url else "?") + self._query
+        headers = {**headers, **dialect.headers(turn), **(turn.extra_headers or {})}
+        native = Native(self._origin, None, writer.resets)
+
+        reader, body = dialect.reader(), writer.body(turn)
+        for _ in range(MAX_SEQUELS):
+            request = Request(url, headers, body, turn.timeout)
+            reply = yield from Exchange(who, turn, reader, request).run(streamed, native)
+            if not reader.reports_cuts and reader.usage().output_tokens == turn.max_tokens:
+                reader.problem = reader.problem or (Truncated, "The reply reached the token limit.")
+            if reader.problem:
+                kind, why = reader.problem
+                why += " Raise max_tokens=, which reasoning also uses up." * (kind is Truncated)
+                raise kind(f"{who}: {why}", reply=reply, retryable=kind is ModelError)
+            if reader.sequel is None:
+                return reply
+            body = writer.body(turn, reader.sequel, reply.native and reply.native.data)
+            reader = dialect.reader(reader.items)
+        raise Truncated(f"{who} had not finished after {MAX_SEQUELS} requests.", reply=reply)

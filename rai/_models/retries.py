@@ -1,0 +1,66 @@
+"""When a turn is tried again. A retry repeats a request, never a tool."""
+
+from __future__ import annotations
+
+from .._values.effects import NOW, Sleep, Steps
+from .._values.errors import Error, ModelError, ProviderError, RateLimited
+from .._values.events import Retrying
+from .._values.messages import Message
+from .model import Model, Turn, is_blank, past_deadline
+
+FIRST_DELAY = 1.0
+LONGEST_DELAY = 60.0
+
+
+class Pace:
+    """Shared by runs that share a rate limit: none of them asks before `not_before`."""
+
+    not_before = float("-inf")
+
+
+def ask(model: Model, turn: Turn, max_retries: int, pace: Pace | None) -> Steps[Message]:
+    """Get a reply that is not empty, or raise the last attempt's error."""
+    attempt = 0
+    while True:
+        if pace:
+            yield from _keep(pace, turn)
+        try:
+            reply = yield from model.answer(turn)
+            if is_blank(reply):
+                raise ModelError("The model's reply was empty.", reply=reply, retryable=True)
+        except Error as error:
+            delay = _delay(error, attempt)
+            if delay and pace and isinstance(error, RateLimited):
+                pace.not_before = max(pace.not_before, (yield NOW) + delay.low)
+            if delay is None or attempt >= max_retries or turn.delivered:
+                raise
+            delay = yield from _within(delay, turn, error)
+            attempt += 1
+            yield Retrying(attempt, type(error).__name__, delay.high)
+            yield delay
+        else:
+            return reply
+
+
+def _delay(error: Error, attempt: int) -> Sleep | None:
+    if not error.retryable:
+        return None
+    if isinstance(error, ProviderError) and (hint := error.retry_after) is not None:
+        return Sleep(hint, hint) if hint <= LONGEST_DELAY else None
+    low = min(FIRST_DELAY * 2 ** min(attempt, 10), LONGEST_DELAY / 1.25)
+    return Sleep(low, low * 1.25)
+
+
+def _keep(pace: Pace, turn: Turn) -> Steps[None]:
+    # Another run may move the time on while this one sleeps.
+    while (wait := pace.not_before - (yield NOW)) > 0:
+        yield (yield from _within(Sleep(wait, wait * 1.25), turn, None))
+
+
+def _within(delay: Sleep, turn: Turn, cause: Error | None) -> Steps[Sleep]:
+    """Fit a wait into the run's deadline. One that cannot fit is not begun."""
+    if turn.until is None:
+        return delay
+    if (left := turn.until - (yield NOW)) <= delay.low:
+        raise past_deadline() from cause
+    return Sleep(delay.low, min(delay.high, left))

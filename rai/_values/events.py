@@ -1,0 +1,139 @@
+"""Events: the facts of a run, as they happen."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from .jsontext import Json, dumps_ascii
+from .messages import ToolCall
+from .usage import Usage
+
+
+class Event:
+    """The base of all events."""
+
+    __slots__ = ()
+
+    def to_json(self) -> str:
+        """One line of ASCII JSON, with the class name as `type`."""
+        return dumps_ascii({"type": type(self).__name__, **_plain(self)})
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Event:
+        """Read back what `to_json` wrote.
+
+        Raises:
+            ValueError: It is not an event.
+        """
+        try:
+            data = json.loads(text)
+            kind = _KINDS[data.pop("type")]
+            return kind(**{k: _READERS[k](v) if k in _READERS else v for k, v in data.items()})
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"This is not the JSON of an event: {error!r}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta(Event):
+    """More of the reply's text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDelta(Event):
+    """More of the model's reasoning, where the provider shows it."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta(Event):
+    """More of the arguments of this turn's call number `index`, counted from 0."""
+
+    index: int
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class TurnFinished(Event):
+    """The model's reply is whole and usable, and is now in the transcript."""
+
+    text: str
+    tool_calls: tuple[ToolCall, ...]
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted(Event):
+    """A call has passed its checks and is about to run."""
+
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished(Event):
+    """A call has the answer that the model will see. `duration` is `None` if it did not run."""
+
+    call: ToolCall
+    result: str
+    is_error: bool
+    duration: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying(Event):
+    """The turn starts again in at most `delay` seconds, and its deltas so far are void.
+
+    `error` is the name of the error's class, and `attempt` counts retries from 1.
+    """
+
+    attempt: int
+    error: str
+    delay: float
+
+
+@dataclass(frozen=True, slots=True)
+class Finished(Event):
+    """The run has its answer. This is the last event."""
+
+    text: str
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Failed(Event):
+    """Ends a server-sent event body whose run raised. It holds none of the error's text.
+
+    `error` is the name of the error's class. For `Paused`, `tool_calls` are those that wait.
+    """
+
+    error: str
+    retryable: bool
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, ToolCall):
+        return {"id": value.id, "name": value.name, "arguments": value.raw}
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _call(data: Json) -> ToolCall:
+    return ToolCall(**data)
+
+
+_KINDS: dict[str, type[Event]] = {
+    name: kind for name, kind in globals().items() if kind in Event.__subclasses__()
+}
+_READERS: dict[str, Callable[[Any], object]] = {
+    "call": _call,
+    "tool_calls": lambda calls: tuple(map(_call, calls)),
+    "usage": lambda usage: Usage(**usage),
+}
