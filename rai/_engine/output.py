@@ -1,0 +1,63 @@
+"""Typed output: the schema to ask for, the value in a reply, and what to say of a wrong one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._models.model import Format
+from .._tools import Violation, shape_of
+from .._values.errors import InvalidOutput, ToolArgumentIssue
+from .._values.jsontext import dumps, loads
+from .._values.messages import Message
+
+MAX_CORRECTIONS = 2
+
+
+class Output:
+    def __init__(self, hint: Any) -> None:
+        self._shape = shape_of(hint)
+        schema = self._shape.schema
+        # Providers want an object at the root, so any other type is asked for inside one.
+        self._boxed = schema.get("type") != "object"
+        if self._boxed:
+            inner = {key: value for key, value in schema.items() if key != "$defs"}
+            schema = {
+                "type": "object",
+                "properties": {"value": inner},
+                "required": ["value"],
+                "additionalProperties": False,
+            } | {key: schema[key] for key in schema.keys() - inner.keys()}
+        self.format = Format(self._shape.name, schema)
+
+    def read(self, reply: Message) -> object:
+        """The converted value, or `InvalidOutput`."""
+        text = reply.text.strip()
+        if text.startswith("```") and text.endswith("```"):
+            text = text[3:-3].removeprefix("json").removeprefix("JSON")
+        try:
+            value = loads(text)
+        except ValueError as error:
+            issue = ToolArgumentIssue("", "json", f"The answer is not JSON: {error}")
+            raise invalid("The answer", reply, [issue]) from None
+        if self._boxed and isinstance(value, dict) and value.keys() == {"value"}:
+            value = value["value"]
+        try:
+            return self._shape.load(value)
+        except Violation as violation:
+            raise invalid("The answer", reply, violation.issues) from None
+
+    def correction(self, error: InvalidOutput) -> Message:
+        return Message.user(
+            f"Your answer was not accepted:\n{_listed(error.issues)}\n"
+            f"Answer again with JSON alone, to this schema: {dumps(self.format.schema)}"
+        )
+
+
+def invalid(what: str, reply: Message, issues: Sequence[ToolArgumentIssue]) -> InvalidOutput:
+    message = f"{what} did not fit the schema:\n{_listed(issues)}"
+    return InvalidOutput(message, reply=reply, issues=list(issues))
+
+
+def _listed(issues: Sequence[ToolArgumentIssue]) -> str:
+    return "\n".join([f"- {i.path or '/'} ({i.keyword}): {i.message}" for i in issues])
