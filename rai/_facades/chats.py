@@ -1,0 +1,120 @@
+"""Chats: a client's calls, each going on from the last one's transcript."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from .._engine.options import Options, T
+from .._engine.run import Prompt, Run
+from .._values.effects import Steps
+from .._values.errors import SetupError
+from .._values.messages import Message
+from .._values.response import Response
+from .._values.transcript import Transcript
+from .planner import Approve, Plan, Planner, Results
+from .runners import AsyncRunner, Runner
+from .streams import AsyncStream, Stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+R = TypeVar("R", Runner, AsyncRunner)
+_Plan = Plan[Response[Any]]
+
+_BUSY = (
+    "This chat is in use: another thread or task is running it, or one of its streams is still "
+    "open. Finish or close that first, or give each conversation its own client.chat()."
+)
+
+
+class _Base(Generic[R]):
+    def __init__(self, planner: Planner, runner: R, messages: Iterable[Message] | None) -> None:
+        self._planner = planner
+        self._runner: R = runner
+        self._lock = threading.Lock()
+        # The latest run is the history, so a chat keeps whatever that run reached.
+        self._run = Run(planner.settings, () if messages is None else messages)
+        self._run.end(None)
+
+    @property
+    def messages(self) -> Transcript:
+        """The conversation so far. `client.chat(messages)` restores a chat from it."""
+        return self._run.transcript()
+
+    def _next(self, make: Callable[[Transcript], _Plan]) -> _Plan:
+        last = self._run
+        if last.active:
+            raise SetupError(_BUSY, messages=last.transcript())
+        run, steps = make(last.transcript())
+        return Plan(run, self._claiming(last, run, steps))
+
+    def _claiming(self, last: Run, run: Run, steps: Steps[None]) -> Steps[None]:
+        # At the first step, not before: a stream that is never read must not hold the chat.
+        with self._lock:
+            if self._run is not last:
+                raise SetupError(_BUSY, messages=self.messages)
+            self._run = run
+        del last
+        yield from steps
+
+    def _generate(self, prompt: Prompt, options: Options[T], *, stream: bool) -> _Plan:
+        return self._next(lambda past: self._planner.generate(prompt, options, past, stream=stream))
+
+    def _resume(
+        self, approve: Approve, results: Results, options: Options[T], *, stream: bool
+    ) -> _Plan:
+        resume = self._planner.resume
+        return self._next(lambda past: resume(past, approve, results, options, stream=stream))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self.messages)} messages>"
+
+
+class Chat(_Base[Runner]):
+    """A conversation, from `client.chat()`. It takes one call at a time."""
+
+    def generate(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Response[T]:
+        """Add a prompt and run the loop. Calls that were waiting are answered `not_run`."""
+        return self._runner.finish(self._generate(prompt, options, stream=False))
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Stream[T]:
+        """`generate`, as a stream of events."""
+        return self._runner.stream(self._generate(prompt, options, stream=True))
+
+    def resume(
+        self, approve: Approve = None, results: Results = None, **options: Unpack[Options[T]]
+    ) -> Response[T]:
+        """Go on after a pause, an error or an interrupt. See `Client.resume`."""
+        return self._runner.finish(self._resume(approve, results, options, stream=False))
+
+    def stream_resume(
+        self, approve: Approve = None, results: Results = None, **options: Unpack[Options[T]]
+    ) -> Stream[T]:
+        """`resume`, as a stream of events."""
+        return self._runner.stream(self._resume(approve, results, options, stream=True))
+
+
+class AsyncChat(_Base[AsyncRunner]):
+    """The async twin of `Chat`."""
+
+    async def generate(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Response[T]:
+        """See `Chat.generate`."""
+        return await self._runner.finish(self._generate(prompt, options, stream=False))
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options[T]]) -> AsyncStream[T]:
+        """See `Chat.stream`."""
+        return self._runner.stream(self._generate(prompt, options, stream=True))
+
+    async def resume(
+        self, approve: Approve = None, results: Results = None, **options: Unpack[Options[T]]
+    ) -> Response[T]:
+        """See `Chat.resume`."""
+        return await self._runner.finish(self._resume(approve, results, options, stream=False))
+
+    def stream_resume(
+        self, approve: Approve = None, results: Results = None, **options: Unpack[Options[T]]
+    ) -> AsyncStream[T]:
+        """See `Chat.stream_resume`."""
+        return self._runner.stream(self._resume(approve, results, options, stream=True))

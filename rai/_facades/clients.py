@@ -1,0 +1,210 @@
+"""The two clients. Each method is a plan, handed to a runner."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .._engine.options import CommonOptions, Options, Settings, T, ToolLike
+from .._engine.run import Prompt
+from .._models.model import Model
+from .._values.messages import Message
+from .._values.response import Response
+from ..transports import AsyncTransport, Transport
+from .chats import AsyncChat, Chat
+from .planner import Approve, Planner, Results
+from .providers import Models
+from .runners import AsyncRunner, Runner
+from .streams import AsyncStream, Stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class _Base:
+    def __init__(
+        self, model: object, api_key: str | None, base_url: str | None, options: CommonOptions[Any]
+    ) -> None:
+        models = Models(model, api_key, base_url)
+        self._planner = Planner(models, Settings(models.default)).under(options)
+
+    @property
+    def model(self) -> Model:
+        """The model that requests use unless they name another."""
+        return self._planner.settings.model
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.model.provider}:{self.model.name}>"
+
+
+class Client(_Base):
+    """Runs models and their tools. It is safe to share between threads and across a fork.
+
+    Args:
+        model: `"provider:name"` or a model object. By default, the variable `RAI_MODEL`.
+        api_key: By default, the provider's variable, such as `OPENAI_API_KEY`.
+        base_url: Another address for this provider. It never gets a key from the environment.
+        transport: What carries requests. The client never closes one that it was given.
+        **options: Defaults for every request; see `Options`.
+    """
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        transport: Transport | None = None,
+        **options: Unpack[CommonOptions[Any]],
+    ) -> None:
+        super().__init__(model, api_key, base_url, options)
+        self._runner = Runner(transport)
+
+    def generate(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Response[T]:
+        """Run the loop until the model answers.
+
+        Args:
+            prompt: A string, a list of strings and media, or messages.
+
+        Raises:
+            Error: The run stopped early. The error carries the transcript.
+        """
+        return self._runner.finish(self._planner.generate(prompt, options))
+
+    def generate_once(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Response[T | None]:
+        """Take one turn and run nothing. The calls are in `response.tool_calls`."""
+        return self._runner.finish(self._planner.generate(prompt, options, once=True))
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Stream[T]:
+        """`generate`, as a stream of events. Nothing is sent until the stream is read."""
+        return self._runner.stream(self._planner.generate(prompt, options, stream=True))
+
+    def call_tool(
+        self, prompt: Prompt, tool: ToolLike | str, **options: Unpack[Options[Any]]
+    ) -> dict[str, Any]:
+        """Make the model call this one tool, and return the JSON arguments without running it.
+
+        Raises:
+            ModelError: `Truncated`, `NoToolCall`, `WrongTool`, `MultipleToolCalls` or
+                `InvalidOutput`, checked in that order.
+        """
+        return self._runner.finish(self._planner.call_tool(prompt, tool, options))
+
+    def resume(
+        self,
+        messages: Iterable[Message],
+        approve: Approve = None,
+        results: Results = None,
+        **options: Unpack[Options[T]],
+    ) -> Response[T]:
+        """Go on from a transcript, in any process. A call that it answers never runs again.
+
+        This runs the calls that the transcript leaves waiting, so keep transcripts on the server
+        and resume each only once. Options are not in a transcript: give them again.
+
+        Args:
+            messages: Such as `error.messages`, or the last checkpoint.
+            approve: By call id, `True` to run it, or `False` or a reason to deny it.
+            results: By call id, the result of a call that was carried out elsewhere.
+        """
+        return self._runner.finish(self._planner.resume(messages, approve, results, options))
+
+    def stream_resume(
+        self,
+        messages: Iterable[Message],
+        approve: Approve = None,
+        results: Results = None,
+        **options: Unpack[Options[T]],
+    ) -> Stream[T]:
+        """`resume`, as a stream of events."""
+        plan = self._planner.resume(messages, approve, results, options, stream=True)
+        return self._runner.stream(plan)
+
+    def chat(
+        self, messages: Iterable[Message] | None = None, **options: Unpack[Options[Any]]
+    ) -> Chat:
+        """Begin a conversation, or restore one from its messages."""
+        return Chat(self._planner.under(options), self._runner, messages)
+
+    def close(self) -> None:
+        """Close idle connections. This is optional, and the client can still be used."""
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Base):
+    """The async twin of `Client`. One may serve several event loops."""
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        transport: AsyncTransport | None = None,
+        **options: Unpack[CommonOptions[Any]],
+    ) -> None:
+        super().__init__(model, api_key, base_url, options)
+        self._runner = AsyncRunner(transport)
+
+    async def generate(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Response[T]:
+        """See `Client.generate`."""
+        return await self._runner.finish(self._planner.generate(prompt, options))
+
+    async def generate_once(
+        self, prompt: Prompt, **options: Unpack[Options[T]]
+    ) -> Response[T | None]:
+        """See `Client.generate_once`."""
+        return await self._runner.finish(self._planner.generate(prompt, options, once=True))
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options[T]]) -> AsyncStream[T]:
+        """See `Client.stream`. Use it with `async with`, not `await`."""
+        return self._runner.stream(self._planner.generate(prompt, options, stream=True))
+
+    async def call_tool(
+        self, prompt: Prompt, tool: ToolLike | str, **options: Unpack[Options[Any]]
+    ) -> dict[str, Any]:
+        """See `Client.call_tool`."""
+        return await self._runner.finish(self._planner.call_tool(prompt, tool, options))
+
+    async def resume(
+        self,
+        messages: Iterable[Message],
+        approve: Approve = None,
+        results: Results = None,
+        **options: Unpack[Options[T]],
+    ) -> Response[T]:
+        """See `Client.resume`."""
+        return await self._runner.finish(self._planner.resume(messages, approve, results, options))
+
+    def stream_resume(
+        self,
+        messages: Iterable[Message],
+        approve: Approve = None,
+        results: Results = None,
+        **options: Unpack[Options[T]],
+    ) -> AsyncStream[T]:
+        """See `Client.stream_resume`."""
+        plan = self._planner.resume(messages, approve, results, options, stream=True)
+        return self._runner.stream(plan)
+
+    def chat(
+        self, messages: Iterable[Message] | None = None, **options: Unpack[Options[Any]]
+    ) -> AsyncChat:
+        """See `Client.chat`."""
+        return AsyncChat(self._planner.under(options), self._runner, messages)
+
+    async def aclose(self) -> None:
+        """See `Client.close`."""
+        await self._runner.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,86 @@
+"""Runners: a driver joined to a transport, which is built only when a request needs it."""
+
+from __future__ import annotations
+
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any, cast
+
+from .. import transports
+from .._values.errors import SetupError
+from . import driver, workers
+from .planner import Plan, R
+from .streams import AsyncStream, Stream
+
+if TYPE_CHECKING:
+    from ..transports import AsyncTransport, HttpxTransport, RequestsTransport, Transport
+
+
+class Runner:
+    def __init__(self, transport: Transport | None) -> None:
+        if transport is not None and not _sends(transport, awaited=False):
+            raise SetupError(
+                "Client's transport= needs a plain send(request), like "
+                "rai.transports.RequestsTransport(session). An async one goes with AsyncClient."
+            )
+        self._given = transport
+        self._own: RequestsTransport | None = None
+
+    def _transport(self) -> Transport:
+        if self._given is not None:
+            return self._given
+        self._own = self._own or transports.RequestsTransport()
+        return self._own
+
+    def stream(self, plan: Plan[Any]) -> Stream[Any]:
+        return Stream(plan.run, driver.drive(plan.run, plan.steps, self._transport))
+
+    def finish(self, plan: Plan[R]) -> R:
+        with self.stream(plan) as stream:
+            for _ in stream:
+                pass
+        return cast("R", plan.run.result)
+
+    def close(self) -> None:
+        if self._own:
+            self._own.close()
+        workers.dismiss()
+
+
+class AsyncRunner:
+    def __init__(self, transport: AsyncTransport | None) -> None:
+        from .async_driver import drive
+
+        if transport is not None and not _sends(transport, awaited=True):
+            raise SetupError(
+                "AsyncClient's transport= needs an async send(request), like "
+                "rai.transports.HttpxTransport(client). A plain one goes with Client."
+            )
+        self._drive = drive
+        self._given = transport
+        self._own: HttpxTransport | None = None
+
+    def _transport(self) -> AsyncTransport:
+        if self._given is not None:
+            return self._given
+        self._own = self._own or transports.HttpxTransport()
+        return self._own
+
+    def stream(self, plan: Plan[Any]) -> AsyncStream[Any]:
+        return AsyncStream(plan.run, self._drive(plan.run, plan.steps, self._transport))
+
+    async def finish(self, plan: Plan[R]) -> R:
+        async with self.stream(plan) as stream:
+            async for _ in stream:
+                pass
+        return cast("R", plan.run.result)
+
+    async def aclose(self) -> None:
+        if self._own:
+            await self._own.aclose()
+        workers.dismiss()
+
+
+def _sends(transport: object, *, awaited: bool) -> bool:
+    # A session or an httpx client has a `send` too, but for another kind of request.
+    send = None if hasattr(transport, "post") else getattr(transport, "send", None)
+    return callable(send) and iscoroutinefunction(send) == awaited
