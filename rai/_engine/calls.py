@@ -154,6 +154,8 @@ class Round:
         if isinstance(result, tuple):
             answer = Message("tool", result, tool_call_id=call.id, duration=duration)
             yield from self._record(call, answer)
+        elif isinstance(result, Message):
+            yield from self._record(call, result)
         elif isinstance(result, Unencodable):
             message = f"The tool did run, but its result cannot be sent: {result}"
             answer = replace(failure(call, "tool_result_encoding", message), duration=duration)

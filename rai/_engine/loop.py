@@ -112,15 +112,15 @@ def force(run: Run, tool: Tool) -> Steps[None]:
     yield Finished(reply.text, sum(run.spent, NO_USAGE))
 
 
-def watched(steps: Steps[None], hook: Callable[[Any], object], kind: type) -> Steps[None]:
-    """The same steps, with a call of `hook` before each that is of this kind."""
+def watched(steps: Steps[None], hook: Callable[[Any], object], *kinds: type) -> Steps[None]:
+    """The same steps, with a call of `hook` before each that is of these kinds."""
     answer: Any = None
     while True:
         try:
             step = steps.send(answer)
         except StopIteration:
             return
-        if isinstance(step, kind):
+        if isinstance(step, kinds):
             yield Call(hook, (step,))
         answer = yield step
 

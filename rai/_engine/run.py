@@ -159,12 +159,16 @@ class Run:
         if self.settings.checkpoint:
             yield Call(self.settings.checkpoint, (self.transcript(answers),))
 
+    def attach(self, error: Error) -> Error:
+        error.messages, error.usage = self.transcript(), sum(self.spent, NO_USAGE)
+        return error
+
     def end(self, error: BaseException | None) -> None:
         """Called by a driver, once it has stopped stepping."""
         try:
             if isinstance(error, Error) and "messages" not in vars(error):
                 # A run inside a tool or hook has already put its own transcript on its error.
-                error.messages, error.usage = self.transcript(), sum(self.spent, NO_USAGE)
+                self.attach(error)
             elif error and self.result is None:
                 self.give_up("The run was interrupted before this call started.")
         finally:

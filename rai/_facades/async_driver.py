@@ -55,6 +55,7 @@ async def drive(
     else:
         run.end(None)
     finally:
+        steps.close()
         for future in driver.started.values():
             driver.cancel(future)
         await driver.close()

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from .._engine.options import CommonOptions, Options, Settings, T, ToolLike
 from .._engine.run import Prompt
 from .._models.model import Model
+from .._values.errors import Error
 from .._values.messages import Message
 from .._values.response import Response
 from ..transports import AsyncTransport, Transport
+from .bulk import Batch, OnResult
 from .chats import AsyncChat, Chat
 from .planner import Approve, Planner, Results
 from .providers import Models
@@ -126,6 +128,48 @@ class Client(_Base):
         """Begin a conversation, or restore one from its messages."""
         return Chat(self._planner.under(options), self._runner, messages)
 
+    @overload
+    def map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 8,
+        tool: None = None,
+        *,
+        on_result: OnResult = None,
+        **options: Unpack[Options[T]],
+    ) -> list[Response[T] | Error]: ...
+    @overload
+    def map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 8,
+        *,
+        tool: ToolLike | str,
+        on_result: OnResult = None,
+        **options: Unpack[Options[Any]],
+    ) -> list[dict[str, Any] | Error]: ...
+    def map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 8,
+        tool: ToolLike | str | None = None,
+        *,
+        on_result: OnResult = None,
+        **options: Unpack[Options[Any]],
+    ) -> list[Any]:
+        """Answer many prompts, and return a result or an `Error` for each, in order.
+
+        A rate limit slows all workers. An interrupt, or a hook's exception, passes through with
+        the same list as its `.results`, in which an unfinished prompt has an `Error` to resume.
+
+        Args:
+            concurrency: How many run at once. Tools run in the workers' threads.
+            tool: Makes each a `call_tool` in place of a `generate`.
+            on_result: Called with each index and result as it finishes, one at a time.
+        """
+        batch = Batch(self._planner.under(options), prompts, concurrency, tool, on_result)
+        return self._runner.map(batch)
+
     def close(self) -> None:
         """Close idle connections. This is optional, and the client can still be used."""
         self._runner.close()
@@ -198,6 +242,39 @@ class AsyncClient(_Base):
     ) -> AsyncChat:
         """See `Client.chat`."""
         return AsyncChat(self._planner.under(options), self._runner, messages)
+
+    @overload
+    async def map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 8,
+        tool: None = None,
+        *,
+        on_result: OnResult = None,
+        **options: Unpack[Options[T]],
+    ) -> list[Response[T] | Error]: ...
+    @overload
+    async def map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 8,
+        *,
+        tool: ToolLike | str,
+        on_result: OnResult = None,
+        **options: Unpack[Options[Any]],
+    ) -> list[dict[str, Any] | Error]: ...
+    async def map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 8,
+        tool: ToolLike | str | None = None,
+        *,
+        on_result: OnResult = None,
+        **options: Unpack[Options[Any]],
+    ) -> list[Any]:
+        """See `Client.map`."""
+        batch = Batch(self._planner.under(options), prompts, concurrency, tool, on_result)
+        return await self._runner.map(batch)
 
     async def aclose(self) -> None:
         """See `Client.close`."""

@@ -56,6 +56,7 @@ def drive(
     else:
         run.end(None)
     finally:
+        steps.close()
         driver.close()
         for future in driver.started.values():
             future.cancel()

@@ -12,7 +12,7 @@ from .._engine.decisions import Decisions
 from .._engine.loop import converse, force, watched
 from .._engine.options import Settings, ToolLike
 from .._engine.run import Prompt, Run
-from .._tools import as_tool
+from .._tools import Tool, as_tool
 from .._values.effects import Steps
 from .._values.errors import Error, SetupError
 from .._values.events import Event
@@ -73,11 +73,7 @@ class Planner:
     def call_tool(self, prompt: Prompt, tool: ToolLike | str, options: Options) -> Plan[Json]:
         def steps(run: Run) -> Steps[None]:
             run.prompt(prompt)
-            if not isinstance(tool, str):
-                return force(run, as_tool(tool))
-            if tool not in (tools := run.settings.tools.current()):
-                raise SetupError(f"There is no tool {tool!r} among: {', '.join(tools) or 'none'}.")
-            return force(run, tools[tool])
+            return force(run, self.find_tool(tool, run.settings))
 
         return self._plan(steps, options, (), prompt)
 
@@ -96,6 +92,13 @@ class Planner:
             return converse(run, Decisions(run, approve, results), stream=stream)
 
         return self._plan(steps, options, messages, ())
+
+    def find_tool(self, tool: ToolLike | str, settings: Settings | None = None) -> Tool:
+        if not isinstance(tool, str):
+            return as_tool(tool)
+        if tool not in (tools := (settings or self.settings).tools.current()):
+            raise SetupError(f"There is no tool {tool!r} among: {', '.join(tools) or 'none'}.")
+        return tools[tool]
 
     def _settings(self, options: Options) -> Settings:
         return self.settings.updated(options, self._models.find) if options else self.settings

@@ -6,8 +6,9 @@ from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import transports
-from .._values.errors import SetupError
+from .._values.errors import Error, SetupError
 from . import driver, workers
+from .bulk import Batch
 from .planner import Plan, R
 from .streams import AsyncStream, Stream
 
@@ -39,6 +40,22 @@ class Runner:
             for _ in stream:
                 pass
         return cast("R", plan.run.result)
+
+    def map(self, batch: Batch) -> list[Any]:
+        from concurrent.futures import as_completed
+
+        def work() -> None:
+            for index, plan in batch.plans():
+                try:
+                    result = self.finish(plan)
+                except Error as error:
+                    result = error
+                batch.record(index, result)
+
+        with batch.underway():
+            for worker in as_completed([workers.submit(work) for _ in range(batch.workers)]):
+                worker.result()
+        return batch.results
 
     def close(self) -> None:
         if self._own:
@@ -73,6 +90,28 @@ class AsyncRunner:
             async for _ in stream:
                 pass
         return cast("R", plan.run.result)
+
+    async def map(self, batch: Batch) -> list[Any]:
+        import asyncio
+
+        async def work() -> None:
+            for index, plan in batch.plans():
+                try:
+                    result = await self.finish(plan)
+                except Error as error:
+                    result = error
+                batch.record(index, result)
+                await asyncio.sleep(0)  # A run on an in-process model never lets the loop turn.
+
+        tasks = [asyncio.create_task(work()) for _ in range(batch.workers)]
+        with batch.underway():
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+        return batch.results
 
     async def aclose(self) -> None:
         if self._own:

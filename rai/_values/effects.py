@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from .events import Event
 from .http import Request
 from .media import Part
-from .messages import ToolCall
+from .messages import Message, ToolCall
 
 
 class Head(Protocol):
@@ -91,10 +91,10 @@ class Abandon(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """How a started call ended."""
+    """How a started call ended. A driver that runs tools elsewhere may bring the whole answer."""
 
     call: ToolCall
-    result: tuple[Part, ...] | BaseException
+    result: tuple[Part, ...] | BaseException | Message
     duration: float
 
 
