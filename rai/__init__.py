@@ -125,6 +125,9 @@ for _name in __all__:
         _value.__module__ = __name__
 
 if TYPE_CHECKING:
+    from . import mcp as mcp
+    from . import otel as otel
+    from . import temporal as temporal
     from . import testing as testing
     from . import transports as transports
 else:

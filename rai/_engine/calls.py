@@ -159,6 +159,7 @@ class Round:
         elif isinstance(result, Unencodable):
             message = f"The tool did run, but its result cannot be sent: {result}"
             answer = replace(failure(call, "tool_result_encoding", message), duration=duration)
+            self._run.answers[call.id] = answer
             yield Call(log.error, ("The result of tool %r cannot be sent: %s", call.name, result))
             yield from self._record(call, answer)
         elif isinstance(result, Exception):
@@ -171,7 +172,8 @@ class Round:
 
         def worded(message: str) -> Message:
             message = shorten(message, max(run.settings.max_result_chars, 200))
-            return replace(failure(call, "tool_error", message), duration=duration)
+            kind = error.kind if isinstance(error, ToolError) else "tool_error"
+            return replace(failure(call, kind, message), duration=duration)
 
         # Stored first, so that the transcript has it even if the hook ends the run.
         answer = run.answers[call.id] = worded(self._tools[call.name].describe(error))

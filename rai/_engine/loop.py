@@ -53,7 +53,7 @@ def converse(
             if run.round > allowed:
                 raise ToolLoopLimitExceeded(
                     f"The model asked for tools again after {run.round - 1} rounds. Those calls "
-                    "did not run. Raise max_tool_rounds=, or go on with resume(error.messages)."
+                    "did not run. Allow more with resume(error.messages, max_tool_rounds=n)."
                 )
             yield from Round(run, settings.tools.current(), decisions).steps()
             decisions = None
@@ -150,6 +150,7 @@ def _turn(run: Run, tools: Mapping[str, Tool], corrections: Sequence[Message]) -
         extra_headers=settings.extra_headers,
         timeout=settings.timeout,
         until=run.until,
+        keyless=settings.keyless,
         corrections=len(corrections),
         memo=run.memo,
     )

@@ -110,6 +110,7 @@ class Settings(NamedTuple):
     checkpoint: Callable[[Transcript], object] | None = None
     extra_body: Json | None = None
     extra_headers: Mapping[str, str] | None = None
+    keyless: bool = False
 
     def updated(self, options: Mapping[str, Any], find_model: Callable[[Any], Model]) -> Settings:
         """These settings with `options` laid over them."""

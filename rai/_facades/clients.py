@@ -24,11 +24,9 @@ if TYPE_CHECKING:
 
 
 class _Base:
-    def __init__(
-        self, model: object, api_key: str | None, base_url: str | None, options: CommonOptions[Any]
-    ) -> None:
-        models = Models(model, api_key, base_url)
-        self._planner = Planner(models, Settings(models.default)).under(options)
+    def __init__(self, models: Models, transport: object, options: CommonOptions[Any]) -> None:
+        settings = Settings(models.default, keyless=not getattr(transport, "needs_key", True))
+        self._planner = Planner(models, settings).under(options)
 
     @property
     def model(self) -> Model:
@@ -59,7 +57,7 @@ class Client(_Base):
         transport: Transport | None = None,
         **options: Unpack[CommonOptions[Any]],
     ) -> None:
-        super().__init__(model, api_key, base_url, options)
+        super().__init__(Models(model, api_key, base_url), transport, options)
         self._runner = Runner(transport)
 
     def generate(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Response[T]:
@@ -193,7 +191,7 @@ class AsyncClient(_Base):
         transport: AsyncTransport | None = None,
         **options: Unpack[CommonOptions[Any]],
     ) -> None:
-        super().__init__(model, api_key, base_url, options)
+        super().__init__(Models(model, api_key, base_url), transport, options)
         self._runner = AsyncRunner(transport)
 
     async def generate(self, prompt: Prompt, **options: Unpack[Options[T]]) -> Response[T]:

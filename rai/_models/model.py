@@ -50,6 +50,8 @@ class Turn:
     timeout: float = 600
     stream: bool = False
     until: float | None = None
+    # The transport answers by itself, as from a recording, so no key is looked up.
+    keyless: bool = False
     # How many messages at the end correct an invalid answer. All before them are settled: they
     # begin every later turn of this run.
     corrections: int = 0

@@ -16,13 +16,13 @@ from .model import Model, Turn
 from .writer import Writer
 
 MAX_SEQUELS = 16
-_HEADERS = {"content-type": "application/json"}
+_NO_TOOLS = r"does not support tools|No endpoints found that support tool use"
 # These come of one transcript or schema, so they say nothing of the next run.
 _PASSING = frozenset([STALE_STATE, NO_FORMAT])
 
 
 class RemoteModel(Model):
-    """`credentials` gives the headers that hold the key. It is called for every turn."""
+    """`credentials` gives the headers that hold the key. It is called for every request."""
 
     def __init__(
         self,
@@ -41,15 +41,15 @@ class RemoteModel(Model):
         self._credentials = credentials
 
     def answer(self, turn: Turn) -> Steps[Message]:
-        headers = {**_HEADERS, **(yield Call(self._credentials))}
         writer = turn.memo.get(self) or Writer(self._dialect, self._origin, turn)
         while True:
             try:
-                reply = yield from self._ask(turn, writer, headers)
+                reply = yield from self._ask(turn, writer)
             except ProviderError as error:
-                if error.status not in (400, 404, 422) or turn.delivered:
+                plain = type(error) is ProviderError and not error.retryable
+                if not plain or error.status not in (400, 404, 422) or turn.delivered:
                     raise
-                if turn.tools and "does not support tools" in str(error):
+                if turn.tools and re.search(_NO_TOOLS, str(error)):
                     raise ToolProviderUnsupported(f"{error} Choose a model that does.") from None
                 if not (remedied := self._remedy(turn, writer, error)):
                     raise
@@ -65,27 +65,32 @@ class RemoteModel(Model):
 
     def _remedy(self, turn: Turn, writer: Writer, error: ProviderError) -> Writer | None:
         """A writer that leaves out what was refused, if this request held any such thing."""
-        dialect = writer.dialect
+        # The text begins with the model's name, which could match anything.
+        dialect, said = writer.dialect, str(error).partition(" answered ")[2]
         for quirk, refusal in dialect.remedies.items():
-            if re.search(refusal, str(error), re.IGNORECASE) and not error.retryable:
+            if re.search(refusal, said, re.IGNORECASE | re.DOTALL):
                 quirks = dialect.quirks - (set() if writer.resets else {STALE_STATE}) | {quirk}
                 other = Writer(type(dialect)(self.name, quirks), self._origin, turn)
                 if other.body(turn) != writer.body(turn):
                     return other
         return None
 
-    def _ask(self, turn: Turn, writer: Writer, headers: dict[str, str]) -> Steps[Message]:
+    def _ask(self, turn: Turn, writer: Writer) -> Steps[Message]:
         dialect, who = writer.dialect, f"{self.provider}:{self.name}"
         streamed = dialect.streams(turn)
         url = self._base + dialect.path(streamed)
         if self._query:
             url += ("&" if "?" in url else "?") + self._query
-        headers = {**headers, **dialect.headers(turn), **(turn.extra_headers or {})}
+        headers = {"content-type": "application/json", **dialect.headers(turn)}
+        extra = turn.extra_headers or {}
         native = Native(self._origin, None, writer.resets)
 
         reader, body = dialect.reader(), writer.body(turn)
         for _ in range(MAX_SEQUELS):
-            request = Request(url, headers, body, turn.timeout)
+            # The key is never a local variable, which some tracebacks print.
+            request = Request(
+                url, {**headers, **({} if turn.keyless else (yield Call(self._credentials))), **extra}, body, turn.timeout
+            )
             reply = yield from Exchange(who, turn, reader, request).run(streamed, native)
             if not reader.reports_cuts and reader.usage().output_tokens == turn.max_tokens:
                 reader.problem = reader.problem or (Truncated, "The reply reached the token limit.")

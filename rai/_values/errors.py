@@ -165,7 +165,14 @@ class Paused(Error):
 
 
 class ToolError(Exception):
-    """Raise this in a tool to tell the model of a failure in your own words."""
+    """Raise this in a tool to tell the model of a failure in your own words.
+
+    Attributes:
+        kind: The error's `type` as the model sees it. Set it to `"outcome_unknown"` in a subclass
+            for a failure after which the work may still have been done.
+    """
+
+    kind = "tool_error"
 
 
 @dataclass(frozen=True, slots=True)

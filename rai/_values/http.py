@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 
 class Request(NamedTuple):
@@ -30,3 +31,13 @@ def public_url(url: str) -> str:
     """A URL without its credentials and query, which may be secret."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def redact(text: str, request: Request) -> str:
+    """Text without the keys that a request carries, which servers and transports may quote."""
+    for name, value in [*request.headers.items(), *parse_qsl(urlsplit(request.url).query)]:
+        secret = value.rpartition(" ")[2]
+        # One too short to be real would only garble the text.
+        if len(secret) > 5 and re.search("(?i)auth|key|token|secret|cookie", name):
+            text = text.replace(secret, "[redacted]")
+    return text
