@@ -42,7 +42,7 @@ class CommonOptions(TypedDict, Generic[T], total=False):
     max_tokens: int | None
     temperature: float | None
     reasoning: str | None
-    output: TypeForm[T] | None
+    output: TypeForm[T]
     deps: object
     timeout: float | None
     deadline: float | None

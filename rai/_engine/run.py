@@ -21,7 +21,7 @@ from .._values.transcript import Transcript
 from .._values.usage import NO_USAGE, Usage
 from .options import Settings
 
-Prompt = Part | Message | Sequence[Part] | Sequence[Message]
+Prompt = Part | Message | Sequence[Part | Message]
 
 
 def failure(call: ToolCall, kind: str, message: str, **more: object) -> Message:

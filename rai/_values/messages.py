@@ -44,7 +44,8 @@ class ToolCall:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ToolCall):
             return NotImplemented
-        return (self.id, self.name, self.arguments) == (other.id, other.name, other.arguments)
+        same = (self.id, self.name) == (other.id, other.name)
+        return same and (self.raw == other.raw or self.arguments == other.arguments)
 
     def __hash__(self) -> int:
         return hash((self.id, self.name))

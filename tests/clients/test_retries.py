@@ -67,8 +67,8 @@ def test_what_waiting_will_not_cure_raises_at_once(client, sleeps, reply, retrya
 
 def test_a_cut_reply_is_retried_only_if_nothing_was_delivered(client, provider, sleeps):
     def cut(body):
-        whole = provider.word("A long answer,in several pieces.", client.streams).body
-        return Raw(whole[: whole.index(b"answer") + 6] if client.streams else '{"id": "a')
+        whole = provider.word("word " * 100, client.streams).body
+        return Raw(whole[: len(whole) // 2] if client.streams else '{"id": "a')
 
     either = client(provider.script(cut, "Whole."))
     if client.streams:

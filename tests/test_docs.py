@@ -1,0 +1,48 @@
+"""Every Python block in the manual runs, and every link leads somewhere."""
+
+import re
+
+import pytest
+
+from tests.support import reference
+from tests.support.programs import ROOT, python
+from tests.support.server import serving
+from tests.support.wire import Call, Provider
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_a_pages_code_runs(page, tmp_path):
+    (script := tmp_path / "page.py").write_text("\n\n".join(blocks(page)), "utf-8")
+    # The README names a hosted model, for which a scripted server stands in.
+    provider = Provider("openai", Call("get_weather", {"city": "Paris"}), "It is 22 degrees.")
+    with serving(provider.answer) as url:
+        stand_in = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
+        output = python(script, cwd=tmp_path, **(stand_in if page.name == "README.md" else {}))
+    assert page.name != "README.md" or "It is 22 degrees." in output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_resolve(page):
+    prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text("utf-8"))
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_reference_matches_the_docstrings():
+    written = (ROOT / "docs/reference.md").read_text("utf-8")
+    assert written == reference.page(), "Run: python -m tests.support.reference"

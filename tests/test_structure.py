@@ -1,0 +1,109 @@
+"""The shape of the package: its floors, its twins and its public names."""
+
+import ast
+import inspect
+from graphlib import TopologicalSorter
+
+import pytest
+
+import rai
+from tests.support.programs import ROOT
+
+FLOORS = ["_values", "_tools", "_models", "_engine", "transports", "_facades"]
+IMPURE = {
+    "asyncio",
+    "concurrent",
+    "os",
+    "random",
+    "socket",
+    "ssl",
+    "subprocess",
+    "threading",
+    "time",
+}
+# A lock for registries' writers, and `Image.from_path`, which only users call.
+ALLOWED = {("rai._tools.registry", "threading"), ("rai._values.media", "os")}
+
+
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {name_of(path): path for path in (ROOT / "rai").rglob("*.py")}
+
+
+def imports(module):
+    """What it imports as it runs, inside functions too."""
+    path = MODULES[module]
+    package = path.parent.relative_to(ROOT).parts
+    nodes = [ast.parse(path.read_text("utf-8"))]
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) + 1 - node.level] if node.level else ()
+            base = ".".join(filter(None, [*start, node.module]))
+            yield from (n if (n := f"{base}.{a.name}") in MODULES else base for a in node.names)
+        elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            nodes += node.orelse
+        else:
+            nodes += ast.iter_child_nodes(node)
+
+
+def floor(module):
+    name = [*module.split("."), ""][1]
+    return FLOORS.index(name) if name in FLOORS else len(FLOORS)
+
+
+GRAPH = {module: set(imports(module)) for module in MODULES}
+
+
+def test_imports_point_down():
+    ours = [(module, other) for module in GRAPH for other in GRAPH[module] if other in MODULES]
+    assert len(ours) > 100
+    assert [(module, other) for module, other in ours if floor(other) > floor(module)] == []
+    assert {floor(other) for module, other in ours if floor(module) == 4} == {0, 4}
+
+
+def test_there_is_no_import_cycle():
+    assert set(TopologicalSorter(GRAPH).static_order()) >= set(MODULES)
+
+
+def test_the_engine_and_the_floors_below_it_touch_nothing():
+    used = {(m, other.partition(".")[0]) for m in GRAPH if floor(m) <= 3 for other in GRAPH[m]}
+    assert {(module, other) for module, other in used if other in IMPURE} == ALLOWED
+
+
+@pytest.mark.parametrize("name", ["Client", "Chat", "Stream"])
+def test_twins_have_the_same_methods_and_parameters(name):
+    def surface(cls):
+        return {
+            name.replace("aclose", "close"): [
+                (p.name, p.kind, p.default) for p in inspect.signature(method).parameters.values()
+            ]
+            for name, method in inspect.getmembers(cls, inspect.isfunction)
+            if name == "__init__" or not name.startswith("_")
+        }
+
+    assert surface(getattr(rai, name)) == surface(getattr(rai, f"Async{name}"))
+
+
+def test_the_public_names():
+    names = """
+        AsyncChat AsyncClient AsyncStream AuthenticationFailed Chat Client ContextOverflow
+        CredentialError DuplicateToolError Error Event ExpiredCredential Failed File Finished Image
+        InvalidOutput LimitExceeded Message MissingCredential Model ModelError MultipleToolCalls
+        NoToolCall Options Paused ProviderError RateLimited ReasoningDelta Refused Registry Response
+        Retrying SetupError Stream TextDelta Tool ToolArgumentIssue ToolCall ToolCallDelta
+        ToolContext ToolDefinitionError ToolError ToolFinished ToolLoopLimitExceeded
+        ToolProviderUnsupported ToolStarted Transcript TransportError Truncated TurnFinished
+        UnreadableTranscript UnusableCredential Usage WrongTool codex_model tool
+    """
+    assert rai.__all__ == names.split()
+
+
+def test_our_copy_of_the_benchmark_measures_what_the_shared_one_does(shared):
+    for theirs in [*(shared / "bench").rglob("*.py"), shared / "bench/peers.txt"]:
+        ours = ROOT / "tests/benchmarks/race" / theirs.relative_to(shared / "bench")
+        read = (lambda text: ast.dump(ast.parse(text))) if theirs.suffix == ".py" else str
+        assert read(ours.read_text("utf-8")) == read(theirs.read_text("utf-8"))
