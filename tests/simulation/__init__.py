@@ -1,0 +1,27 @@
+"""Seeded scenarios with a fault at any effect. docs/recovery.md says what they prove."""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import closing
+
+from tests.simulation.scenario import check
+
+
+def simulate(seeds, *, stop_early=False):
+    """Gives the counts of what happened, and each failure by its seed."""
+    seen, failures = Counter(), {}
+    logging.disable(logging.ERROR)
+    try:
+        with closing(asyncio.new_event_loop()) as loop:
+            for seed in seeds:
+                try:
+                    check(seed, loop, seen)
+                except Exception as error:
+                    failures[seed] = error.with_traceback(None)
+                    if stop_early:
+                        break
+            loop.run_until_complete(loop.shutdown_asyncgens())
+    finally:
+        logging.disable(logging.NOTSET)
+    return seen, failures

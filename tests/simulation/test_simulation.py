@@ -1,0 +1,98 @@
+import pytest
+
+from rai._engine.calls import Round
+from rai._engine.run import Run
+from rai._facades import async_driver
+from rai._models.exchange import Exchange
+from rai._tools import Tool
+from rai._values import saved
+from tests.simulation import simulate
+from tests.simulation.invariants import Broken
+from tests.simulation.provider import FAULTS
+
+ANSWERS = "result waiting not_run denied outcome_unknown tool_error tool_timeout"
+ANSWERS += " tool_argument_validation tool_result_encoding"
+OUTCOMES = "Response Paused Killed KeyboardInterrupt CancelledError HookFailed Left LookupError"
+OUTCOMES += " LimitExceeded ToolLoopLimitExceeded TransportError ProviderError Truncated Refused"
+
+
+def test_the_invariants_hold_in_a_sample_that_meets_every_fault():
+    seen, failures = simulate(range(500))
+    assert not failures
+    wanted = {"provider": FAULTS, "answer": ANSWERS.split(), "outcome": OUTCOMES.split()}
+    assert {f"{kind}: {name}" for kind in wanted for name in wanted[kind]} <= set(seen)
+    assert sum(name.startswith("request") for name in seen) == 8
+
+
+def no_checkpoint_before_a_tool(save):
+    return lambda run, answers=None: iter(()) if answers else save(run)
+
+
+def ignoring_approval(plan):
+    def broken(round, call, alone):
+        round._decisions = type("All", (), {"approved": {call.id}})
+        return plan(round, call, alone=alone)
+
+    return broken
+
+
+def ignoring_unknown_arguments(bind):
+    def broken(tool, call, context):
+        return bind(tool, type(call)(call.id, call.name, call.raw.replace(extra, "")), context)
+
+    extra = ', "amuont": 5'
+    return broken
+
+
+def trusting_a_cut_stream(stream):
+    def broken(exchange):
+        exchange._reader.complete = True
+        return stream(exchange)
+
+    return broken
+
+
+def calling_started_tools_not_run(give_up):
+    def broken(run, why):
+        run.answers = {k: m for k, m in run.answers.items() if "outcome_unknown" not in m.text}
+        give_up(run, why)
+
+    return broken
+
+
+def keeping_duplicate_ids(_):
+    return lambda run, call: call
+
+
+def saving_no_errors(dump):
+    return lambda message: dump(message).replace('"is_error":true', '"is_error":false')
+
+
+def wording_async_results_otherwise(run_job):
+    def broken(job, loop):
+        outcome = run_job(job, loop)
+        if isinstance(outcome.result, LookupError):
+            return outcome._replace(result=LookupError("elsewhere"))
+        return outcome
+
+    return broken
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "damage", "verdict"),
+    [
+        (Run, "save", no_checkpoint_before_a_tool, "the transcript is not truthful"),
+        (Round, "_plan", ignoring_approval, "a tool ran when it must not"),
+        (Tool, "bind", ignoring_unknown_arguments, "a tool ran unvalidated"),
+        (Exchange, "_stream", trusting_a_cut_stream, "unusable reply"),
+        (Run, "give_up", calling_started_tools_not_run, "the transcript is not truthful"),
+        (Run, "_unique", keeping_duplicate_ids, "ids are not unique"),
+        (saved, "_dump", saving_no_errors, "JSON changed the transcript"),
+        (async_driver, "run_job", wording_async_results_otherwise, "the clients differ"),
+    ],
+)
+def test_a_broken_engine_is_caught(monkeypatch, owner, name, damage, verdict):
+    monkeypatch.setattr(owner, name, damage(getattr(owner, name)))
+    _, failures = simulate(range(700), stop_early=True)
+    [failure] = failures.values()
+    assert isinstance(failure, Broken) and verdict in failure.args[0]
