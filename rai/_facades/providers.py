@@ -34,7 +34,7 @@ class Models:
         if isinstance(model, Model) and (api_key, base_url) != (None, None):
             raise SetupError("api_key= and base_url= go with a model's name, not a model object.")
         self._api_key, self._base_url = api_key, base_url
-        self._home = None if isinstance(model, Model) else PRESETS[_split(model)[0]]
+        self._home = None if isinstance(model, Model) else _split(model)[0]
         self._known: dict[tuple[str, str], Model] = {}
         self.default = self.find(model)
 
@@ -44,8 +44,7 @@ class Models:
         provider, name = _split(model)
         # Models are kept, because each learns what its server refuses.
         if not (found := self._known.get((provider, name))):
-            at_home = self._home is not None and PRESETS[provider].keys == self._home.keys
-            key, url = (self._api_key, self._base_url) if at_home else (None, None)
+            key, url = (self._api_key, self._base_url) if provider == self._home else (None, None)
             if len(self._known) > 256:
                 self._known.clear()
             found = self._known[provider, name] = _build(provider, name, key, url)

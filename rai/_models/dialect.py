@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from .._tools import Tool
 from .._values.errors import ModelError
 from .._values.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
-from .._values.jsontext import Json, dig, well_formed
+from .._values.jsontext import Json, dig, dumps, well_formed
 from .._values.media import Media, Part
 from .._values.messages import Message, ToolCall
 from .._values.usage import Usage
@@ -24,6 +24,16 @@ FORMAT_UNSEEN = "does not show the output schema to the model"
 STALE_STATE = "refuses the opaque state of earlier turns"
 
 Quirks = frozenset[str]
+
+_FORMAT = (
+    r"(text|response|output)\W?_?(config\.)?format|json.?mode|(?<!parameters_)json_schema"
+    r"|structured output|response.?(schema|mime)|controlled generation|param(eter)?\W+text\b"
+)
+REMEDIES = {
+    FORMAT_APART: rf"^(?=.*(tool|function))(?=.*({_FORMAT}))",
+    NO_FORCING: r"tool.?choice|forc(ed|ing) (tool|function)|function.?calling.?(config|mode)",
+    NO_FORMAT: rf"{_FORMAT}|schema is too|compiled grammar|too many states",
+}
 
 # Each reasoning effort, with the tokens that it stands for on models that take a budget.
 THINKING_BUDGETS = {
@@ -47,7 +57,10 @@ class WireCall(NamedTuple):
 
 
 class Fault(Exception):
-    """A reader met an error report. Its argument is that JSON."""
+    """A reply holds an error report. This gives it as text."""
+
+    def __str__(self) -> str:
+        return report if isinstance(report := self.args[0], str) else dumps(report)
 
 
 class Reader(ABC):
@@ -127,12 +140,14 @@ class Dialect(ABC):
         call_id: What the id of a call from another provider must match to be kept.
         remedies: Quirks, each with the pattern of the refusal that reveals it, in the order to try.
         tools_frame: What stands before and after the definitions in the body's `tools` list.
+        sends_limit: Whether `max_tokens` reaches the server.
     """
 
     reader: ClassVar[type[Reader]]
     history: ClassVar[str]
     remedies: ClassVar[dict[str, str]]
     tools_frame: ClassVar[tuple[bytes, bytes]] = (b"", b"")
+    sends_limit = True
     call_id = r"[A-Za-z0-9_-]{1,40}"
 
     def __init__(self, model: str, quirks: Quirks) -> None:

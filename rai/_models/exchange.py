@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from .._values.effects import CLOSE, NOW, Head, Now, Read, Send, Steps
 from .._values.errors import Error, LimitExceeded, ProviderError, TransportError
 from .._values.events import TextDelta, ToolCallDelta
-from .._values.http import Request, public_url
-from .._values.jsontext import check_depth, decoder, dumps, shorten
+from .._values.http import Request, public_url, redact
+from .._values.jsontext import check_depth, decoder, shorten
 from .._values.messages import Message, Native, ToolCall
 from .dialect import Fault, Reader
 from .failures import failure
@@ -72,9 +69,7 @@ class Exchange:
             text, calls, state = reader.result()
             check_depth(state)
         except Fault as fault:
-            report = fault.args[0]
-            body = self._redact(report if isinstance(report, str) else dumps(report))
-            error = failure(self._who, head.status, head.headers, body, (yield Now(wall=True)))
+            error = failure(self._who, head, str(fault), (yield Now(wall=True)), self._redact)
         except MISSHAPEN as cause:
             why = self._redact(f"{type(cause).__name__}: {cause}")
             error = ProviderError(
@@ -107,21 +102,23 @@ class Exchange:
             if text.lstrip()[:1] in ("", "{"):
                 raise self._cut() from None
             raise ValueError(f"it is not JSON: {self._redact(text)[:200]!r}") from None
-        if isinstance(body, list) or body.get("error"):
+        if isinstance(body, list) or body.get("error") or body.get("object") == "error":
             raise Fault(text)
         self._reader.whole(body)
         self._reader.complete = True
 
     def _stream(self) -> Steps[None]:
-        reader, framer = self._reader, Framer()
-        read, size = Read(self._turn.until), 0
+        reader, turn, framer = self._reader, self._turn, Framer()
+        read, size, deltas = Read(turn.until), 0, reader.deltas
         while isinstance(chunk := (yield read), bytes) and chunk:
             if (size := size + len(chunk)) > MAX_REPLY:
                 raise _too_large()
             for data in framer.feed(chunk):
                 self._event(data)
-                if reader.deltas:
-                    yield from self._deliver()
+                if deltas and turn.stream:
+                    turn.delivered = True
+                    yield from deltas
+                deltas.clear()
                 if reader.ended:
                     return (yield from self._linger())
         if chunk is None:
@@ -138,11 +135,10 @@ class Exchange:
         text = raw.decode("utf-8", "replace").strip()
         if text[:1] != "{" and (not text or self._reader.marker(text)):
             return
-        data: Any
         data, end = decoder.raw_decode(text)
         if end != len(text):
             raise ValueError("an event holds more than one JSON value")
-        if isinstance(data, list) or data.get("error"):
+        if text[0] == "[" or data.get("error"):
             raise Fault(text)
         self._reader.event(data)
 
@@ -160,14 +156,8 @@ class Exchange:
         for index, call in enumerate(calls):
             if index not in reader.streamed_calls:
                 reader.deltas.append(ToolCallDelta(index, call.name, call.raw))
-        yield from self._deliver()
-
-    def _deliver(self) -> Steps[None]:
-        deltas = self._reader.deltas
-        if deltas and self._turn.stream:
-            self._turn.delivered = True
-            yield from deltas
-        deltas.clear()
+        self._turn.delivered |= bool(reader.deltas)
+        yield from reader.deltas
 
     def _broken(self, cause: Exception | None) -> Error:
         if cause is None:
@@ -181,13 +171,7 @@ class Exchange:
         return TransportError(f"The reply from {self._url} stopped before its end.")
 
     def _redact(self, text: str) -> str:
-        """Servers and custom transports quote keys. One too short to be real would garble text."""
-        query = parse_qsl(urlsplit(self._request.url).query)
-        for name, value in [*self._request.headers.items(), *query]:
-            secret = value.rpartition(" ")[2]
-            if len(secret) > 5 and re.search("(?i)auth|key|token|secret|cookie", name):
-                text = text.replace(secret, "[redacted]")
-        return text
+        return redact(text, self._request)
 
 
 def _too_large() -> LimitExceeded:

@@ -89,10 +89,14 @@ class RemoteModel(Model):
         for _ in range(MAX_SEQUELS):
             # The key is never a local variable, which some tracebacks print.
             request = Request(
-                url, {**headers, **({} if turn.keyless else (yield Call(self._credentials))), **extra}, body, turn.timeout
+                url,
+                {**headers, **({} if turn.keyless else (yield Call(self._credentials))), **extra},
+                body,
+                turn.timeout,
             )
             reply = yield from Exchange(who, turn, reader, request).run(streamed, native)
-            if not reader.reports_cuts and reader.usage().output_tokens == turn.max_tokens:
+            unsure = dialect.sends_limit and not reader.reports_cuts
+            if unsure and reader.usage().output_tokens == turn.max_tokens:
                 reader.problem = reader.problem or (Truncated, "The reply reached the token limit.")
             if reader.problem:
                 kind, why = reader.problem

@@ -52,6 +52,8 @@ class Framer:
     def _odd(self, line: bytes) -> None:
         if line.startswith(b"data:"):
             self._data.append(line[5:])
+        elif line.startswith(b"error:"):  # Older llama.cpp, which then ends as if all were well.
+            self._data.append(b'{"error":%b}' % line[6:])
         elif not line.startswith(_OTHER_FIELDS):
             self._stray += line
 

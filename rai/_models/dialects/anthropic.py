@@ -8,12 +8,11 @@ from typing import Any, ClassVar
 from ..._tools import Tool
 from ..._values.errors import ModelError, Refused, Truncated
 from ..._values.jsontext import Json, dumps, loads
-from ..._values.media import Image, Media, Part
+from ..._values.media import Media, Part
 from ..._values.messages import Message, ToolCall
 from ..._values.usage import Usage
 from ..dialect import (
-    NO_FORCING,
-    NO_FORMAT,
+    REMEDIES,
     STALE_STATE,
     THINKING_BUDGETS,
     Dialect,
@@ -27,8 +26,10 @@ from ..schemas import COMMON_FORMATS, is_closed, rewrite, walk
 
 BUDGETED = "thinks to a token budget, not an effort"
 LOW_CEILING = "has a max_tokens ceiling below our default"
+NO_CACHE = "refuses cache_control on the whole request"
 
 _MAX_TOKENS, _LOW_MAX_TOKENS, _LEAST_BUDGET = 16_000, 4096, 1024
+_SAMPLING = frozenset(["temperature", "top_p", "top_k"])
 _ENFORCED = frozenset(
     {"type", "description", "title", "properties", "required", "additionalProperties", "items"}
     | {"enum", "const", "anyOf", "allOf"}
@@ -135,11 +136,11 @@ class Messages(Dialect):
     reader = MessagesReader
     history = "messages"
     remedies: ClassVar = {
-        NO_FORCING: r"tool.?choice|forc(ed|ing) tool",
+        **REMEDIES,
         STALE_STATE: r"different conversation|signature|thinking.{0,40}block",
         BUDGETED: r"adaptive|effort parameter",
         LOW_CEILING: r"max_tokens: \d+ > \d+",
-        NO_FORMAT: r"output.(config\.)?format|structured output|schema is too|compiled grammar",
+        NO_CACHE: r"cache_control",
     }
     call_id = r"[A-Za-z0-9_-]{1,64}"
 
@@ -148,7 +149,7 @@ class Messages(Dialect):
 
     def headers(self, turn: Turn) -> dict[str, str]:
         # The current version refuses sampling fields on every model.
-        sampled = turn.temperature is not None or {"top_p", "top_k"} & set(turn.extra_body or ())
+        sampled = turn.temperature is not None or _SAMPLING & set(turn.extra_body or ())
         return {"anthropic-version": "2023-06-01" if sampled else "2026-10-21"}
 
     def fields(self, turn: Turn, output: Json | None) -> Json:
@@ -168,7 +169,7 @@ class Messages(Dialect):
         return {
             "model": self.model,
             "max_tokens": limit,
-            "cache_control": {"type": "ephemeral"},
+            "cache_control": None if NO_CACHE in self.quirks else {"type": "ephemeral"},
             "stream": turn.stream or None,
             "system": turn.instructions,
             "tool_choice": forced or (choice and {"type": choice}),
@@ -215,7 +216,7 @@ def _blocks(parts: Sequence[Part]) -> list[Json]:
     for part in parts:
         if isinstance(part, Media):
             source = {"type": "base64", "media_type": part.media_type, "data": part.base64()}
-            kind = "image" if isinstance(part, Image) else "document"
+            kind = "image" if part.media_type.startswith("image/") else "document"
             blocks.append({"type": kind, "source": source})
         elif part.strip():
             blocks.append({"type": "text", "text": part})

@@ -9,13 +9,11 @@ from typing import Any, ClassVar
 from ..._tools import Tool
 from ..._values.errors import Refused, Truncated
 from ..._values.jsontext import Json, dumps
-from ..._values.media import Image, Part
+from ..._values.media import Part
 from ..._values.messages import Message, ToolCall
 from ..._values.usage import Usage
 from ..dialect import (
-    FORMAT_APART,
-    NO_FORCING,
-    NO_FORMAT,
+    REMEDIES,
     STALE_STATE,
     Dialect,
     Fault,
@@ -96,7 +94,9 @@ class ChatReader(Reader):
     def event(self, data: Json) -> None:
         if usage := data.get("usage") or ("x_groq" in data and data["x_groq"].get("usage")):
             self.counts = usage
-        for choice in data.get("choices") or ():
+        if not (choices := data.get("choices")) and data.get("object") == "error":
+            raise Fault(data)
+        for choice in choices or ():
             if choice.get("index"):
                 continue
             if delta := choice.get("delta"):
@@ -177,11 +177,11 @@ class ChatReader(Reader):
         prompt, completion = self.count("prompt_tokens"), self.count("completion_tokens")
         # xAI and Gemini count reasoning in the total alone.
         hidden = max(self.count("total_tokens") - prompt - completion, 0)
+        cached = self.count("prompt_cache_hit_tokens") or self.count("num_cached_tokens")
         return Usage(
             prompt,
             completion + hidden,
-            self.count("prompt_tokens_details", "cached_tokens")
-            or self.count("prompt_cache_hit_tokens"),
+            self.count("prompt_tokens_details", "cached_tokens") or cached,
             self.count("completion_tokens_details", "reasoning_tokens") or hidden,
             self.count("prompt_tokens_details", "cache_write_tokens"),
         )
@@ -204,16 +204,15 @@ class Chat(Dialect):
     history = "messages"
     remedies: ClassVar = {
         NEW_CAP: r"use .?max_completion_tokens",
-        OLD_CAP: r"max_completion_tokens",
+        OLD_CAP: r"^(?=.*max_completion_tokens)(?=.*(unrecognized|unknown|unsupported|extra))",
         NO_STREAM_OPTIONS: r"stream_options",
-        NO_FORCING: r"tool.?choice",
-        FORMAT_APART: r"response.?format|json.?(mode|schema)|mime type",
-        NO_FORMAT: r"response.?format|json.?(mode|schema)|structured output",
+        **REMEDIES,
         SHORT_IDS: r"tool call id.*length of 9",
         NEEDS_REASONING: r"reasoning_content.*(passed back|missing)|missing.*reasoning_content",
         NEEDS_SIGNATURE: r"missing a thought.?signature",
         NO_USER_AFTER_TOOL: r"role 'user' after role 'tool'",
-        STALE_STATE: r"signature|encrypted|different conversation|reasoning|extra_content",
+        STALE_STATE: r"signature|encrypted|different conversation|extra_content"
+        r"|reasoning_(content|details)|messages.{0,80}reasoning\b",
     }
 
     def __init__(self, model: str, quirks: Quirks) -> None:
@@ -296,6 +295,6 @@ class Chat(Dialect):
 def _part(part: Part) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    if isinstance(part, Image):
+    if part.media_type.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": data_url(part)}}
     return {"type": "file", "file": file_fields(part)}

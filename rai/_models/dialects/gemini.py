@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, ClassVar
@@ -14,9 +15,7 @@ from ..._values.media import Part
 from ..._values.messages import Message, ToolCall
 from ..._values.usage import Usage
 from ..dialect import (
-    FORMAT_APART,
-    NO_FORCING,
-    NO_FORMAT,
+    REMEDIES,
     STALE_STATE,
     THINKING_BUDGETS,
     Dialect,
@@ -34,16 +33,7 @@ BUDGETED = "thinks to a token budget, not a level"
 
 _UNSIGNED = "skip_thought_signature_validator"
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_FILTERS = (
-    "SAFETY",
-    "RECITATION",
-    "BLOCKLIST",
-    "PROHIBITED",
-    "SPII",
-    "ESCALATION",
-    "ARMOR",
-    "PUP_",
-)
+_FILTERS = r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|ESCALATION|ARMOR|PUP_"
 
 
 class GeminiReader(Reader):
@@ -61,7 +51,9 @@ class GeminiReader(Reader):
                 self.items += parts
                 for part in parts:
                     (self.think if part.get("thought") else self.say)(part.get("text"))
-            if reason := candidate.get("finishReason"):
+            if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
+                if usage and "totalTokenCount" in usage:  # The final account omits a zero.
+                    self.counts["candidatesTokenCount"] = usage.get("candidatesTokenCount")
                 self._stop(reason, candidate)
         elif blocked := (data.get("promptFeedback") or {}).get("blockReason"):
             self.complete = True
@@ -76,7 +68,7 @@ class GeminiReader(Reader):
             self.problem = Truncated, why
         elif reason == "MISSING_THOUGHT_SIGNATURE":
             raise Fault({"code": 400, "message": why})
-        elif any(word in reason for word in _FILTERS):
+        elif re.search(_FILTERS, reason):
             self.problem = Refused, why
         elif reason != "STOP":
             self.problem = ModelError, why
@@ -120,10 +112,8 @@ class Gemini(Dialect):
     tools_frame = (b'{"functionDeclarations":[', b"]}")
     remedies: ClassVar = {
         STALE_STATE: r"thought.?signature",
-        BUDGETED: r"thinking.?level",
-        NO_FORCING: r"function.?calling.?(config|mode)|forced function",
-        FORMAT_APART: r"mime.?type|controlled generation",
-        NO_FORMAT: r"response.?(json.?)?schema|json mode|too many states",
+        BUDGETED: r"thinking.?level\W* (is not supported|at )",
+        **REMEDIES,
     }
 
     def path(self, stream: bool) -> str:
@@ -179,7 +169,7 @@ class Gemini(Dialect):
         return [{"role": "model", "parts": parts}]
 
     def results(self, answers: Sequence[tuple[WireCall, Message]], state: Any) -> list[Json]:
-        slots = [part["functionCall"] for part in state or () if "functionCall" in part]
+        slots = [slot for part in state or () if (slot := part.get("functionCall")) is not None]
         parts = []
         for (call, result), slot in zip(answers, slots or [{}] * len(answers), strict=True):
             # Always a string: in an object, a `$ref` key would be read as a reference to a part.

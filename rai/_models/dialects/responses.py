@@ -8,21 +8,10 @@ from typing import Any, ClassVar
 from ..._tools import Tool
 from ..._values.errors import Refused, Truncated
 from ..._values.jsontext import Json
-from ..._values.media import Image, Part
+from ..._values.media import Part
 from ..._values.messages import Message, ToolCall
 from ..._values.usage import Usage
-from ..dialect import (
-    FORMAT_APART,
-    NO_FORCING,
-    NO_FORMAT,
-    STALE_STATE,
-    Dialect,
-    Fault,
-    Reader,
-    WireCall,
-    joined,
-    present,
-)
+from ..dialect import REMEDIES, STALE_STATE, Dialect, Fault, Reader, WireCall, joined, present
 from ..model import Format, Turn
 from .openai import data_url, file_fields, json_schema
 
@@ -30,7 +19,11 @@ NO_INCLUDE = "refuses to include encrypted reasoning"
 
 # Some models never cache `instructions`. A prompt long enough to be cached goes in the input.
 _CACHEABLE_CHARS = 4000
-_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_ENDS = {
+    "response.completed": {},
+    "response.incomplete": {"status": "incomplete"},
+    "response.failed": {"status": "failed"},
+}
 _THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
@@ -58,7 +51,8 @@ class ResponsesReader(Reader):
             self._done.append(data["item"])
         elif kind in _ENDS:
             self.complete = self.ended = True
-            self.whole(data["response"] | {"status": kind.removeprefix("response.")})
+            # Gateways send a cut reply under "completed" too, so the worse news counts.
+            self.whole(data["response"] | _ENDS[kind])
         elif kind == "error":
             raise Fault(data)
 
@@ -150,11 +144,9 @@ class Responses(Dialect):
     reader = ResponsesReader
     history = "input"
     remedies: ClassVar = {
-        NO_INCLUDE: r"encrypted content is not supported|\binclude\b",
+        NO_INCLUDE: r"encrypted content is not supported|([='\"`]|: )include\b",
         STALE_STATE: r"encrypted.content|item.*(not found|without its required)|item_conflict",
-        NO_FORCING: r"tool.?choice",
-        FORMAT_APART: r"text\.format|response.?format|json.?(mode|schema)",
-        NO_FORMAT: r"text\.format|response.?format|json.?(mode|schema)|parameter: text",
+        **REMEDIES,
     }
     call_id = r"[A-Za-z0-9_-]{1,64}"
 
@@ -198,9 +190,8 @@ class Responses(Dialect):
 
     def assistant(self, text: str, calls: Sequence[WireCall], state: Any) -> list[Json]:
         if state is None:
-            state = [_said("assistant", text)] * bool(text) + [{"type": "function_call"}] * len(
-                calls
-            )
+            state = [_said("assistant", text)] if text else []
+            state += [{"type": "function_call"}] * len(calls)
         filling = [{"call_id": c.id, "name": c.name, "arguments": c.raw} for c in reversed(calls)]
         return [i | filling.pop() if i.get("type") == "function_call" else i for i in state]
 
@@ -213,6 +204,8 @@ class Responses(Dialect):
 
 class Codex(Responses):
     """The backend of a ChatGPT login. It only streams, and refuses limits and sampling."""
+
+    sends_limit = False
 
     def streams(self, turn: Turn) -> bool:
         return True
@@ -239,6 +232,6 @@ def _output(result: Message) -> str | list[Json]:
 def _part(part: Part) -> Json:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
-    if isinstance(part, Image):
+    if part.media_type.startswith("image/"):
         return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
     return {"type": "input_file", **file_fields(part)}
