@@ -156,6 +156,11 @@ class Tool:
         module = getattr(source(self), "__module__", None)
         return failures.describe(error, module.partition(".")[0] if module else None)
 
+    def _repr_html_(self) -> str:
+        from .._values.display import page, tool_row
+
+        return page([tool_row(self)])
+
     def __repr__(self) -> str:
         return f"<Tool {shorten(self.name + '(' + ', '.join(self.schema.get('properties', ())))})>"
 

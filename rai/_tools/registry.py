@@ -72,6 +72,11 @@ class Registry:
     def __len__(self) -> int:
         return len(self._tools)
 
+    def _repr_html_(self) -> str:
+        from .._values.display import page, tool_row
+
+        return page(map(tool_row, self), f"tools: {len(self):,}")
+
     def __repr__(self) -> str:
         return f"<Registry of {len(self)} tools{shorten(', '.join(['', *self._tools]))}>"
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
@@ -11,6 +12,9 @@ from .jsontext import shorten
 from .messages import ToolCall
 from .transcript import Transcript
 from .usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 T_co = TypeVar("T_co", covariant=True, default=Any)
 
@@ -52,6 +56,25 @@ class Response(Generic[T_co]):
     def usage(self) -> Usage:
         """The tokens of all requests that this call made."""
         return sum(self.usage_by_request, NO_USAGE)
+
+    @property
+    def cost(self) -> Decimal | None:
+        """This call's list price in US dollars, or `None` if unknown. Needs the `cost` extra."""
+        from .cost import price
+
+        origin = native.origin if (native := self.messages[-1].native) else ""
+        return price(origin.partition("@")[2], self.model, self.usage_by_request)
+
+    def _repr_html_(self) -> str:
+        from .display import conversation
+
+        footer = f"{self.provider}:{self.model}"
+        if (usage := self.usage) != NO_USAGE:
+            footer += f" · {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+            with suppress(ImportError):
+                if cost := self.cost:
+                    footer += f" · ${cost:.{max(2, 1 - cost.adjusted())}f}"
+        return conversation(self.messages.last(1), footer)
 
     def __str__(self) -> str:
         return self.text

@@ -71,6 +71,11 @@ class Transcript(Sequence[Message]):
     def __hash__(self) -> int:
         return hash(self._messages)
 
+    def _repr_html_(self) -> str:
+        from .display import conversation
+
+        return conversation(self, f"messages: {len(self):,}")
+
     def __repr__(self) -> str:
         ending = f", ending {shorten(repr(self[-1]))}" if self else ""
         return f"<Transcript of {len(self)} messages{ending}>"
