@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Generator, Iterator
 from typing import TYPE_CHECKING, Generic
 
 from .._engine.run import Run
@@ -14,6 +14,8 @@ from .web import AsyncEventBody, EventBody
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_DROPPED = "This stream was closed unread, or sse() took it. A handler returns stream.sse()."
 
 
 class _Base(Generic[T_co]):
@@ -70,14 +72,25 @@ class Stream(_Base[T_co]):
         self._events = events
 
     def __iter__(self) -> Iterator[Event]:
-        return self._events
+        return self
 
     def __next__(self) -> Event:
+        if not self._ours and self._run.active:
+            raise SetupError(_DROPPED, messages=self.messages)
         return next(self._events)
 
     def text(self) -> Iterator[str]:
         """The text alone, as it arrives, with a blank line between turns."""
-        return filter(None, map(_Prose(), self._events))
+        return filter(None, map(_Prose(), self))
+
+    def show(self) -> Response[T_co]:
+        """Show the run live, in a notebook cell or on standard output, and return its answer."""
+        from .live import showing
+
+        with showing(self._run) as show, self:
+            for event in self:
+                show(event)
+            return self.response
 
     def sse(self, *, results: bool = False) -> EventBody:
         """The run as a body of server-sent events, for a web handler to return.
@@ -112,17 +125,29 @@ class AsyncStream(_Base[T_co]):
         self._events = events
 
     def __aiter__(self) -> AsyncIterator[Event]:
-        return self._events
+        return self
 
-    async def __anext__(self) -> Event:
-        return await anext(self._events)
+    def __anext__(self) -> Awaitable[Event]:
+        if not self._ours and self._run.active:
+            raise SetupError(_DROPPED, messages=self.messages)
+        return anext(self._events)
 
     async def text(self) -> AsyncIterator[str]:
         """See `Stream.text`."""
         prose = _Prose()
-        async for event in self._events:
+        async for event in self:
             if text := prose(event):
                 yield text
+
+    async def show(self) -> Response[T_co]:
+        """See `Stream.show`."""
+        from .live import showing
+
+        with showing(self._run) as show:
+            async with self:
+                async for event in self:
+                    show(event)
+                return self.response
 
     def sse(self, *, results: bool = False) -> AsyncEventBody:
         """See `Stream.sse`."""
