@@ -19,7 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from .. import File, Image, Registry, SetupError, Tool, ToolError, TransportError
 from .._facades import logs, workers
 from .._tools import definition, failures
-from .._values.jsontext import Json, dig, dumps
+from .._values.jsontext import Json, dig, dumps, loads, well_formed
 
 
 class _Unknown(ToolError):
@@ -139,6 +139,7 @@ class connect:
     async def _call(self, name: str, arguments: Json) -> object:
         if self._stop.done() or self._ended.done():
             raise ToolError("The connection to the MCP server is closed, so the tool did not run.")
+        arguments = loads(well_formed(dumps(arguments)))  # A lone surrogate ends the SDK's link.
         work = asyncio.run_coroutine_threadsafe(self._client.call_tool(name, arguments), self._loop)
         try:
             result = await asyncio.wrap_future(work)
@@ -167,11 +168,10 @@ def _by_name(given: Any) -> Mapping[Any, Any]:
 def _failure(error: Any, advice: str) -> Exception:
     while hasattr(error, "exceptions"):
         error = error.exceptions[0]
-    if isinstance(error, SetupError):
-        return error
     # Other libraries' messages may quote a header.
     why = f": {failures.message(error)}" if isinstance(error, MCPError | OSError) else ""
-    return TransportError(f"The MCP server failed ({type(error).__name__}{why}). {advice}")
+    failed = TransportError(f"The MCP server failed ({type(error).__name__}{why}). {advice}")
+    return error if isinstance(error, SetupError) else failed
 
 
 def _part(block: Any) -> object:

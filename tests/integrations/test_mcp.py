@@ -69,6 +69,11 @@ def test_either_client_calls_a_servers_tools(official, client):
     assert "tool_argument_validation" in invalid.text
 
 
+def test_half_an_emoji_from_the_model_does_not_end_the_connection(official):
+    broken = rai.ToolCall("", "note", r'{"text": "a\ud83d"}')
+    assert answers(official, broken)[0].text == "'a\ufffd'"
+
+
 def test_only_tools_that_say_they_only_read_overlap(official):
     assert official["add"].description == "Add two integers."
     assert [tool.name for tool in official if tool.parallel] == ["add"]
