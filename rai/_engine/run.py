@@ -165,11 +165,10 @@ class Run:
 
     def end(self, error: BaseException | None) -> None:
         """Called by a driver, once it has stopped stepping."""
-        try:
-            if isinstance(error, Error) and "messages" not in vars(error):
-                # A run inside a tool or hook has already put its own transcript on its error.
-                self.attach(error)
-            elif error and self.result is None:
-                self.give_up("The run was interrupted before this call started.")
-        finally:
-            self.error, self.active = error, False
+        self.error = error
+        # A run inside a tool or hook has already put its own transcript on its error.
+        if isinstance(error, Error) and "messages" not in vars(error):
+            self.attach(error)
+        elif error is not None and self.result is None:
+            self.give_up("The run was interrupted before this call started.")
+        self.active = False

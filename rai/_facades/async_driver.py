@@ -55,6 +55,7 @@ async def drive(
     else:
         run.end(None)
     finally:
+        run.active = False  # Even if an interrupt landed in the lines above.
         steps.close()
         for future in driver.started.values():
             driver.cancel(future)

@@ -56,6 +56,7 @@ def drive(
     else:
         run.end(None)
     finally:
+        run.active = False  # Even if an interrupt landed in the lines above.
         steps.close()
         driver.close()
         for future in driver.started.values():

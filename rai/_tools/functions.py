@@ -62,7 +62,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a function a tool. It stays that function, with `.name`, `.description` and `.schema`.
 
     Args:
-        name: What the model calls it; by default, the function's name.
+        name: What the model calls it; by default, the function's name. Renaming gives a copy.
         description: What the model is told; by default, the docstring less its parameters.
         approval: `True`, or a function of the JSON arguments, to pause before a call runs.
         timeout: The seconds after which a call is abandoned.
@@ -87,7 +87,7 @@ def _decorate(function: Any, given: Json, method: bool) -> Any:
     marked = "_rai_options" in own
     # Whoever holds a tool already must not see it change, nor an object lose its own `name`.
     if inspect.isfunction(function):
-        if marked and own["_rai_options"] != options:
+        if own.get("_rai_options", options) != options or (not marked and "name" in given):
             function = _clone(function)
     elif not marked or own["_rai_options"] != options:
         taken = any(hasattr(function, name) for name in ("name", "description", "schema"))

@@ -116,7 +116,7 @@ def test_context_variables_reach_every_kind_of_tool(client):
     tools = [
         plain,
         awaited,
-        rai.tool(functools.partial(plain), name="timed", timeout=PATIENCE),
+        rai.tool(plain, name="timed", timeout=PATIENCE),
         rai.tool(wrapper, name="wrapped"),
     ]
     model = ScriptedModel(
