@@ -1,0 +1,10 @@
+"""Durable runs on a fleet of Temporal workers."""
+
+from .._values.errors import missing_extra
+
+try:
+    from ._fleet import Fleet, Workflow
+except ModuleNotFoundError as error:
+    raise missing_extra("temporal") from error
+
+__all__ = ["Fleet", "Workflow"]
