@@ -48,18 +48,20 @@ def _dump_part(part: Part) -> str | Json:
 
 
 def load(text: str | bytes) -> list[Message]:
-    if not isinstance(text, str | bytes | bytearray):
+    if not isinstance(text, str | bytes | bytearray | memoryview):
         raise UnreadableTranscript(
             f"from_json takes the text that to_json() gave, not {type(text).__name__}."
         )
     try:
         document = json.loads(
-            text.removeprefix("\ufeff") if isinstance(text, str) else text,
+            text.removeprefix("\ufeff") if isinstance(text, str) else bytes(text),
             parse_float=decoder.parse_float,
             parse_constant=decoder.parse_constant,
         )
     except (ValueError, RecursionError) as error:
         raise UnreadableTranscript(f"The transcript is not whole, valid JSON: {error}.") from None
+    if isinstance(document, str) and FORMAT in document:
+        raise UnreadableTranscript("The transcript was encoded as JSON twice. Decode it once.")
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UnreadableTranscript(f'This is not a transcript: it lacks "format": "{FORMAT}".')
     where = "its header"
