@@ -1,6 +1,7 @@
 """Every Python block in the manual runs, and every link leads somewhere."""
 
 import re
+import sys
 
 import pytest
 
@@ -16,7 +17,12 @@ def blocks(page):
     return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+# These extras' own libraries need Python 3.11.
+TOO_NEW = ("cost.md", "mcp.md") if sys.version_info < (3, 11) else ()
+RUNNABLE = [page for page in PAGES if blocks(page) and page.name not in TOO_NEW]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path):
     (script := tmp_path / "page.py").write_text("\n\n".join(blocks(page)), "utf-8")
     # The README names a hosted model, for which a scripted server stands in.

@@ -98,6 +98,7 @@ class Round:
 
     def _pause(self, first: ToolCall, later: list[ToolCall]) -> Steps[None]:
         yield from self._wait(0)
+        self._decisions = None  # An approval is not stored, so a later call needs its own again.
         calls = [first]
         for call in later:
             if (yield from self._plan(call, alone=False)) is None:

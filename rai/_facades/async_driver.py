@@ -116,7 +116,7 @@ class _Driver:
             work = partial(run_job, step, asyncio.get_running_loop())
             future = asyncio.wrap_future(workers.submit(work))
         elif step.inline:
-            return await run_async_job(step)
+            return await _inline(step)
         else:
             future = asyncio.create_task(run_async_job(step))
         self.started[step.call.id] = future
@@ -138,6 +138,16 @@ class _Driver:
     def cancel(self, future: asyncio.Future[Any]) -> None:
         future.cancel()
         self.cancelled.append(future)
+
+
+async def _inline(step: Start) -> Outcome:
+    """Run a tool in the caller's task. If the tool swallows a cancellation, the run still ends."""
+    cancellations = getattr(asyncio.current_task(), "cancelling", int)  # From Python 3.11.
+    before = cancellations()
+    outcome = await run_async_job(step)
+    if cancellations() > before and not isinstance(outcome.result, asyncio.CancelledError):
+        raise asyncio.CancelledError
+    return outcome
 
 
 _PERFORM: dict[type, Callable[[_Driver, Any], Awaitable[object]]] = {

@@ -48,7 +48,8 @@ class Exchange:
             yield CLOSE
             raise
         finally:
-            if self._reader.counts:
+            # A reply that reports no usage is listed too, so that its cost is unknown and not 0.
+            if self._reader.counts or self._reader.complete:
                 turn.spent.append(self._reader.usage())
         yield CLOSE
         return reply

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._values.errors import LimitExceeded
 
 MAX_LINE = 32 * 2**20
+MAX_LINES = 100_000
 _OTHER_FIELDS = (b"event:", b":", b"id:", b"retry:")
 _BOM = b"\xef\xbb\xbf"
 
@@ -47,6 +48,8 @@ class Framer:
                 data.append(line[5:])
             elif not line.startswith(_OTHER_FIELDS):
                 self._odd(line.removeprefix(_BOM))
+        if data and len(data) > MAX_LINES:
+            raise LimitExceeded(f"An event of the reply has more than {MAX_LINES:,} lines.")
         return events
 
     def _odd(self, line: bytes) -> None:

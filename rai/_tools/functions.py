@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, update_wrapper
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, Concatenate, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
 from typing_extensions import Unpack
@@ -93,9 +93,9 @@ def _decorate(function: Any, given: Json, method: bool) -> Any:
         taken = any(hasattr(function, name) for name in ("name", "description", "schema"))
         if taken or inspect.ismethod(function) or not hasattr(function, "__dict__"):
             function = partial(function)
-    vars(function).update(
-        name=form.name, description=form.description, schema=form.schema, _rai_options=options
-    )
+    facts = {"name": form.name, "description": form.description, "schema": form.schema}
+    shown: Any = SimpleNamespace(**facts, approval=bool(options.get("approval")))
+    vars(function).update(facts, _rai_options=options, _repr_html_=partial(Tool._repr_html_, shown))
     return function
 
 

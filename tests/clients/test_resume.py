@@ -92,6 +92,13 @@ def test_an_undecided_call_pauses_again_and_later_answers_are_kept(client, bank)
     assert results(response.messages) == ["paid", "denied", "yes"]
 
 
+def test_an_approval_that_could_not_be_used_yet_is_asked_for_again(client, bank):
+    either = client(ScriptedModel([[call("pay", amount=n) for n in (200, 300)]]), tools=bank.tools)
+    first = paused(either.generate, "Go")
+    second = paused(either.resume, first.messages, approve={first.calls[1].id: True})
+    assert (second.calls, bank.log) == (first.calls, [])
+
+
 def test_an_approval_does_not_cover_a_later_call_with_the_same_id(client, provider, bank):
     provider.script(*[Call("pay", {"amount": n}, "call_0") for n in (200, 300)])
     either = client(provider, tools=bank.tools)

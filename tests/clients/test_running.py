@@ -5,6 +5,7 @@ import contextvars
 import functools
 import json
 import sqlite3
+import sys
 import threading
 
 import pytest
@@ -266,6 +267,20 @@ def test_cancelling_a_task_cancels_its_tools_and_leaves_the_chat_truthful():
         return await chat.generate("Never mind")
 
     assert results(asyncio.run(main()).messages) == ["outcome_unknown"] * 2 + ["not_run"]
+
+
+if sys.version_info >= (3, 11):
+
+    def test_a_tool_that_swallows_a_cancellation_does_not_keep_the_run_going():
+        async def stubborn() -> None:
+            asyncio.current_task().cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await asyncio.sleep(1000)
+
+        model = ScriptedModel([call("stubborn"), "Done"])
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(rai.AsyncClient(model, tools=[stubborn]).generate("Go"))
+        assert len(model.requests) == 1
 
 
 def test_leaving_a_stream_closes_its_connection(provider):
