@@ -11,7 +11,7 @@ from tests.support.wire import Call, Provider, Raw, sse
 
 CAPPED = Path(__file__).with_name("capped.py")
 TOO_LARGE = "LimitExceeded with 1 message: The reply is larger than 128 MiB."
-TOO_LONG = "LimitExceeded with 1 message: "
+TOO_LONG = "more than 100,000 lines"
 FILL = b"x" * 2**16
 
 

@@ -74,6 +74,14 @@ def _is_true(kind, answer, order):
     }[kind]
 
 
+def asks_for_every_decision(world, transcript, asked):
+    answered = {message.tool_call_id for message in transcript}
+    calls = [call for message in transcript for call in message.tool_calls]
+    orders = {call: world.orders[serial_of(call)] for call in calls if call.id not in answered}
+    due = [c for c, o in orders.items() if not o.flaw and (o.guarded or o.name == "outside")]
+    require(list(asked) == due, "a pause names the wrong calls", asked, due)
+
+
 def nothing_lost(before, after):
     rest = iter(after)
     require(all(message in rest for message in before), "a message was lost", before, after)

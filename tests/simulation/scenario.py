@@ -96,6 +96,8 @@ class Application:
                 require(not outcome.tool_calls, "an answer has calls that did not run")
                 return
             waiting = outcome.calls if isinstance(outcome, rai.Paused) else ()
+            if waiting:
+                invariants.asks_for_every_decision(self.world, self.transcript, waiting)
         require(False, "the run never finished")
 
     def _recover(self, outcome):
@@ -151,8 +153,6 @@ class Application:
             order.approved = False
         for call in waiting:
             order = self.world.orders[serial_of(call)]
-            needs = order.guarded or order.name == "outside"
-            require(needs and not order.flaw, "a call waits for no reason", order)
             verdict = self.random.choice([True] * 5 + [False, "No.", 1, "given", None])
             if verdict == "given" or (verdict is True and order.name == "outside"):
                 order.supplied, results[call.id] = True, f"given {order.n}"
