@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from .._engine.run import Run
@@ -69,6 +71,7 @@ class _Driver:
         self.reply: Reply | None = None
         self.busy: Future[object] | None = None
         self.started: dict[str, Future[Outcome]] = {}
+        self.endings: SimpleQueue[object] = SimpleQueue()
 
     def send(self, step: Send) -> object:
         if step.until is not None:
@@ -121,13 +124,14 @@ class _Driver:
         else:
             future = workers.submit(partial(run_job, step))
         self.started[step.call.id] = future
+        future.add_done_callback(self.endings.put)
         return None
 
     def wait(self, step: Wait) -> Outcome | None:
-        from concurrent.futures import FIRST_COMPLETED, wait
-
-        wait(self.started.values(), left(step.until), FIRST_COMPLETED)
-        return take_outcome(self.started)
+        with suppress(Empty):
+            while not (outcome := take_outcome(self.started)):
+                self.endings.get(timeout=left(step.until))
+        return outcome
 
     def abandon(self, step: Abandon) -> None:
         self.started.pop(step.call.id).cancel()

@@ -71,8 +71,11 @@ class Writer:
         pieces = [encode(fields)[:-1], b"," if fields else b""]
         if tools:
             pieces += b'"tools":[', b",".join(tools), b"],"
-        pieces += f'"{dialect.history}":['.encode(), b",".join(entries), b"]}"
-        return b"".join(pieces)
+        pieces.append(f'"{dialect.history}":['.encode())
+        # One join, so that a long history is copied once.
+        spaced = [b","] * (2 * len(entries) - 1)
+        spaced[::2] = entries
+        return b"".join([*pieces, *spaced, b"]}"])
 
     def _adapt(self, turn: Turn) -> tuple[Turn, Json | None]:
         """Put into words what this server cannot be told in fields."""

@@ -121,7 +121,8 @@ class Checker:
             schema = _lean(self._schema, self._defs, copies)
             self._copies = copies
         # An empty registry has no way to fetch.
-        self._validator = _extended(draft)(schema, registry=Registry())
+        kind = _extended(draft, plain=self._defs is not None)
+        self._validator = kind(schema, registry=Registry())
         return self._validator
 
 
@@ -224,8 +225,11 @@ def _frozen(value: Any) -> object:
 
 
 @cache
-def _extended(draft: Any) -> Any:
-    """A draft's validator, less the keywords that are slow or do not say which field is wrong."""
+def _extended(draft: Any, plain: bool) -> Any:
+    """A draft's validator, less the keywords that are slow or do not say which field is wrong.
+
+    A `plain` schema has no references or ids, so its parts need no scope of their own.
+    """
     from jsonschema import ValidationError, validators
 
     stock = draft.VALIDATORS
@@ -284,7 +288,31 @@ def _extended(draft: Any) -> Any:
         if isinstance(value, str) and not re.search(exact, value):
             yield ValidationError(f"{quote(value)} does not match {text}")
 
-    ours = {
+    def descend(validator: Any, value: Any, schema: Any, step: str | int) -> Iterator[Any]:
+        # The stock descent makes a new validator and resolver for every value.
+        if not isinstance(schema, dict):
+            yield from validator.descend(value, schema, path=step)
+            return
+        for keyword, rule in schema.items():
+            if check := keywords.get(keyword):
+                for error in check(validator, rule, value, schema) or ():
+                    if not isinstance(error.validator, str | None):
+                        error.validator, error.validator_value = keyword, rule
+                        error.instance = value
+                    error.path.appendleft(step)
+                    yield error
+
+    def properties(validator: Any, rules: Json, value: Any, _: Json) -> Iterator[Exception]:
+        for name, rule in rules.items() if isinstance(value, dict) else ():
+            if name in value:
+                yield from descend(validator, value[name], rule, name)
+
+    def items(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Exception]:
+        if isinstance(value, list):
+            for index in range(len(schema.get("prefixItems", ())), len(value)):
+                yield from descend(validator, value[index], rule, index)
+
+    ours: Json = {
         "pattern": pattern,
         "anyOf": any_of,
         "oneOf": one_of,
@@ -294,5 +322,7 @@ def _extended(draft: Any) -> Any:
         "uniqueItems": unique,
         "multipleOf": multiple,
     }
+    ours |= {"properties": properties, "items": items} if plain else {}
+    keywords = stock | {keyword: rule for keyword, rule in ours.items() if keyword in stock}
     extend: Any = validators.extend
-    return extend(draft, {keyword: rule for keyword, rule in ours.items() if keyword in stock})
+    return extend(draft, keywords)

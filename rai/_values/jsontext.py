@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+from binascii import b2a_base64
+from collections.abc import Iterator
 from typing import Any
 
 Json = dict[str, Any]
@@ -29,9 +31,35 @@ def _finite(text: str) -> float:
 decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
+class Base64:
+    """To `encode`, a string: a prefix that needs no escaping, then these bytes in base64."""
+
+    def __init__(self, data: bytes, prefix: str = "") -> None:
+        self.data, self.prefix = data, prefix
+
+
 def encode(value: object) -> bytes:
     """Write UTF-8 JSON. A lone surrogate, which providers refuse even escaped, becomes `?`."""
-    return dumps(value).encode("utf-8", "replace")
+    try:
+        return dumps(value).encode("utf-8", "replace")
+    except TypeError:
+        return b"".join(_pieces(value))
+
+
+def _pieces(value: object) -> Iterator[bytes]:
+    """JSON that holds a `Base64`. Scanning one for escapes would cost several times its making."""
+    if isinstance(value, Base64):
+        yield from (b'"', value.prefix.encode(), b2a_base64(value.data, newline=False), b'"')
+    elif value and isinstance(value, dict):
+        for index, (key, item) in enumerate(value.items()):
+            yield from (b"," if index else b"{", encode(key), b":", *_pieces(item))
+        yield b"}"
+    elif value and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from (b"," if index else b"[", *_pieces(item))
+        yield b"]"
+    else:
+        yield dumps(value).encode("utf-8", "replace")
 
 
 def loads(text: str) -> Any:

@@ -36,8 +36,7 @@ class Route:
         self.url = self.origin + self.target
         self.headers = {"accept-encoding": "gzip, deflate", "user-agent": "rai"}
         if parts.username:
-            login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-            self.headers["authorization"] = f"Basic {b2a_base64(login, newline=False).decode()}"
+            self.headers["authorization"] = basic_auth(url)
         if self.origin not in proxies:
             proxies[self.origin] = _proxy_for(parts.scheme, self.host, self.port)
         self.proxy = proxies[self.origin]
@@ -73,6 +72,13 @@ class Routes(dict[str, Route]):
                 retryable=False,
             )
         return context
+
+
+def basic_auth(url: str) -> str:
+    """The header value for the login in a URL."""
+    parts = urlsplit(url)
+    login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    return f"Basic {b2a_base64(login, newline=False).decode()}"
 
 
 def ca_paths() -> dict[str, str]:

@@ -57,7 +57,7 @@ async def fetch(transport, url):
     ("code", "loaded"),
     [
         ("", []),
-        ("use_sync(transports.RequestsTransport())", ["requests", "ssl"]),
+        ("use_sync(transports.RequestsTransport())", ["ssl"]),
         ("import asyncio; asyncio.run(use(transports.HttpxTransport()))", ["asyncio", "ssl"]),
     ],
 )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ..._tools import Tool
 from ..._values.errors import ModelError, Refused, Truncated
-from ..._values.jsontext import Json, dumps, loads
+from ..._values.jsontext import Base64, Json, dumps, loads
 from ..._values.media import Media, Part
 from ..._values.messages import Message, ToolCall
 from ..._values.usage import Usage
@@ -215,7 +215,7 @@ def _blocks(parts: Sequence[Part]) -> list[Json]:
     blocks: list[Json] = []
     for part in parts:
         if isinstance(part, Media):
-            source = {"type": "base64", "media_type": part.media_type, "data": part.base64()}
+            source = {"type": "base64", "media_type": part.media_type, "data": Base64(part.data)}
             kind = "image" if part.media_type.startswith("image/") else "document"
             blocks.append({"type": kind, "source": source})
         elif part.strip():

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from ..._tools import Tool
 from ..._values.errors import ModelError, Refused, Truncated
-from ..._values.jsontext import Json, dumps
+from ..._values.jsontext import Base64, Json, dumps
 from ..._values.media import Part
 from ..._values.messages import Message, ToolCall
 from ..._values.usage import Usage
@@ -186,7 +186,7 @@ def _name(call: WireCall, slot: Json) -> Json:
 def _part(part: Part) -> Json:
     if isinstance(part, str):
         return {"text": part}
-    return {"inlineData": {"mimeType": part.media_type, "data": part.base64()}}
+    return {"inlineData": {"mimeType": part.media_type, "data": Base64(part.data)}}
 
 
 def _supported(schema: Json) -> Json:

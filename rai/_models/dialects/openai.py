@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._values.jsontext import Json
+from ..._values.jsontext import Base64, Json
 from ..._values.media import Media
 from ..model import Format
 from ..schemas import COMMON_FORMATS, is_closed, walk
@@ -33,8 +33,8 @@ def _fits(schema: Json) -> bool:
     )
 
 
-def data_url(media: Media) -> str:
-    return f"data:{media.media_type};base64,{media.base64()}"
+def data_url(media: Media) -> Base64:
+    return Base64(media.data, f"data:{media.media_type};base64,")
 
 
 def file_fields(file: Media) -> Json:
