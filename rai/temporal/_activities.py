@@ -62,9 +62,7 @@ class Activities:
                 await anext((None async for event in stream if type(event) is TurnFinished), None)
         except Error as error:
             return {"error": pack(error)}
-        except asyncio.CancelledError:  # Its cause could be a library's error.
-            raise asyncio.CancelledError from None
-        except BaseException as error:
+        except (Exception, SystemExit) as error:
             calls.log.exception("An exception ends the run %r.", activity.info().workflow_id)
             return {"error": pack(Error(f"{type(error).__name__} ended the run; see the logs."))}
         finally:

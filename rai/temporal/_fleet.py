@@ -75,8 +75,10 @@ class Fleet(Generic[options.T]):
 
     async def decide(self, id: str, approve: Any = None, results: Any = None) -> None:
         """Approve, deny or answer waiting calls, with the arguments of `Client.resume`."""
-        handle = self.temporal.get_workflow_handle(id)
-        try:
-            await handle.execute_update("decide", args=[approve or {}, results or {}])
-        except client.WorkflowUpdateFailedError as refused:
-            raise SetupError(getattr(refused.cause, "message", "")) from None
+        handle, given = self.temporal.get_workflow_handle(id), [approve or {}, results or {}]
+        for _ in range(2):  # A query can see a pause one workflow task before an update can.
+            try:
+                return await handle.execute_update(Workflow.decide, args=given)
+            except client.WorkflowUpdateFailedError as refused:
+                why = getattr(refused.cause, "message", "").removeprefix("SetupError: ")
+        raise SetupError(why)

@@ -38,9 +38,9 @@ class Workflow(Model):
 
     @workflow.run
     async def run(self, job: Json) -> Json:
-        run, job, limit, answer = self._run, self._job, timedelta(minutes=1), None
+        run, job, limit, answer = self._run, self._job, timedelta(seconds=10), None
         try:
-            job |= await workflow.execute_local_activity("rai.setup", start_to_close_timeout=limit)
+            job |= await workflow.execute_activity("rai.setup", start_to_close_timeout=limit)
             (self.provider, self.name), given = job["model"], job.pop("options") | {"tools": self}
             given |= {"deadline": job["until"] - workflow.time()} if job.get("until") else {}
             run.settings, steps = options.Settings(self, **given), loop.converse(run)

@@ -3,11 +3,12 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial, wraps
 from pathlib import Path
@@ -315,7 +316,8 @@ async def test_calls_wait_for_valid_decisions_in_order(running):
         with pytest.raises(rai.SetupError, match="not the id of a waiting call"):
             await job.fleet.decide(job.id, {first.id: True})
         [second] = await job.waiting()
-        await job.handle.execute_update("decide", args=[{second.id: "true"}, None])
+        await job.handle.execute_update("decide", args=[None, None])  # As from another language.
+        await job.fleet.decide(job.id, {second.id: "true"})
         [third] = await job.waiting()
         await job.fleet.decide(job.id, {third.id: True})  # It has no handler, so it waits on.
         assert await job.waiting() == [third]
@@ -323,6 +325,17 @@ async def test_calls_wait_for_valid_decisions_in_order(running):
         answers = results((await job.result()).messages)
     assert answers == ["refunded 1", "refunded 20", "denied", "refunded 2", '{"value":5}']
     assert ran == [1, 20, 2]
+
+
+@on_a_loop
+async def test_a_call_can_be_decided_the_moment_it_is_seen_waiting(running):
+    model = in_order([call("add", a=n, b=0) for n in range(8)], "Done.")
+    async with running(model, tools=[rai.tool(partial(add), approval=True)]) as job:
+        for _ in range(8):
+            while not (calls := await job.fleet.waiting(job.id)):
+                pass
+            await job.fleet.decide(job.id, {calls[0].id: True})
+        assert results((await job.result()).messages) == [*"01234567"]
 
 
 @on_a_loop
@@ -548,6 +561,23 @@ def test_the_example_runs(address):
     env = os.environ | {"TEMPORAL_ADDRESS": address}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=60)
     assert done.stdout.splitlines()[-1:] == ["Order 7 is refunded."], done.stderr
+
+
+@on_a_loop
+async def test_the_guides_functions_work_together(address):
+    text, guide = (ROOT / "docs/temporal.md").read_text("utf-8"), {"__name__": __name__}
+    exec("\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", text)), guide)
+    fleet = replace(await guide["connect"](address), task_queue=uuid4().hex)
+    model = in_order(call("refund", order=7), '{"refunded": true}')
+    worker = asyncio.create_task(guide["work"](fleet, model))
+    answer = asyncio.create_task(guide["ask"](fleet))
+    while not answer.done():
+        await asyncio.sleep(0.05)
+        if model.requests:
+            await guide["review"](fleet)
+    worker.cancel()
+    await asyncio.wait([worker])
+    assert answer.result().refunded and results(model.requests[-1].messages) == ["Refunded."]
 
 
 def test_temporal_is_imported_only_on_request_and_names_its_extra():
