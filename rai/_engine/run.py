@@ -8,12 +8,13 @@ replaces that.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from .._models.retries import Pace
 from .._values.effects import Call, Steps
-from .._values.errors import Error, SetupError
+from .._values.errors import Error, Paused, SetupError
 from .._values.jsontext import dumps
 from .._values.media import File, Image, Part
 from .._values.messages import Message, ToolCall
@@ -164,11 +165,16 @@ class Run:
         return error
 
     def end(self, error: BaseException | None) -> None:
-        """Called by a driver, once it has stopped stepping."""
+        """Called by a driver, once it has stopped stepping. It may raise in place of `error`."""
         self.error = error
-        # A run inside a tool or hook has already put its own transcript on its error.
-        if isinstance(error, Error) and "messages" not in vars(error):
+        if not isinstance(error, Error):
+            if error is not None and self.result is None:
+                self.give_up("The run was interrupted before this call started.")
+        elif "messages" not in vars(error):
             self.attach(error)
-        elif error is not None and self.result is None:
-            self.give_up("The run was interrupted before this call started.")
+        else:
+            # It comes from a run inside a tool or hook. Our caller would resume the wrong one.
+            nested = Error(f"A run inside this one paused: {error}")
+            self.error = self.attach(nested if isinstance(error, Paused) else copy(error))
+            raise self.error from error
         self.active = False

@@ -54,8 +54,9 @@ class _Base(Generic[R]):
         # At the first step, not before: a stream that is never read must not hold the chat.
         with self._lock:
             if self._run is not last:
-                raise SetupError(_BUSY, messages=self.messages)
+                raise SetupError(_BUSY)
             self._run = run
+        run.memo = last.memo  # The history only grows, so what the model has encoded still holds.
         del last
         yield from steps
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 
 from .._models.presets import BEARER, Preset
@@ -42,7 +41,7 @@ class Key:
 
 
 def _header(name: str, key: str, source: str) -> dict[str, str]:
-    if not re.fullmatch(r"[!-~]+", key):
+    if " " in key or not (key.isascii() and key.isprintable()):
         raise UnusableCredential(
             f"{source} holds a space, a line break or a non-ASCII character. Copy the key again."
         )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from .jsontext import Json, dumps_ascii
+from .jsontext import Json, dumps_ascii, shorten
 from .messages import ToolCall
 from .usage import Usage
 
@@ -15,11 +15,21 @@ from .usage import Usage
 class Event:
     """The base of all events."""
 
-    __slots__ = ()
+    # Written once here: generating these three for each class doubles the cost of this import.
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={shorten(repr(value), 120)}" for name, value in vars(self).items()]
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def to_json(self) -> str:
         """One line of ASCII JSON, with the class name as `type`."""
-        return dumps_ascii({"type": type(self).__name__, **_plain(self)})
+        facts = {name: _plain(value) for name, value in vars(self).items()}
+        return dumps_ascii({"type": type(self).__name__, **facts})
 
     @staticmethod
     def from_json(text: str | bytes) -> Event:
@@ -36,21 +46,21 @@ class Event:
             raise ValueError(f"This is not the JSON of an event: {error!r}") from None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class TextDelta(Event):
     """More of the reply's text."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ReasoningDelta(Event):
     """More of the model's reasoning, where the provider shows it."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ToolCallDelta(Event):
     """More of the arguments of this turn's call number `index`, counted from 0."""
 
@@ -59,7 +69,7 @@ class ToolCallDelta(Event):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class TurnFinished(Event):
     """The model's reply is whole and usable, and is now in the transcript."""
 
@@ -68,14 +78,14 @@ class TurnFinished(Event):
     usage: Usage
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ToolStarted(Event):
     """A call has passed its checks and is about to run."""
 
     call: ToolCall
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ToolFinished(Event):
     """A call has the answer that the model will see. `duration` is `None` if it did not run."""
 
@@ -85,7 +95,7 @@ class ToolFinished(Event):
     duration: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Retrying(Event):
     """The turn starts again in at most `delay` seconds, and its deltas so far are void.
 
@@ -97,7 +107,7 @@ class Retrying(Event):
     delay: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Finished(Event):
     """The run has its answer. This is the last event."""
 
@@ -105,7 +115,7 @@ class Finished(Event):
     usage: Usage
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Failed(Event):
     """Ends a server-sent event body whose run raised. It holds none of the error's text.
 
@@ -120,8 +130,8 @@ class Failed(Event):
 def _plain(value: Any) -> Any:
     if isinstance(value, ToolCall):
         return {"id": value.id, "name": value.name, "arguments": value.raw}
-    if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Usage):
+        return asdict(value)
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
@@ -129,9 +139,7 @@ def _call(data: Json) -> ToolCall:
     return ToolCall(**data)
 
 
-_KINDS: dict[str, type[Event]] = {
-    name: kind for name, kind in globals().items() if kind in Event.__subclasses__()
-}
+_KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 _READERS: dict[str, Callable[[Any], object]] = {
     "call": _call,
     "tool_calls": lambda calls: tuple(map(_call, calls)),

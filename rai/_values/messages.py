@@ -108,6 +108,8 @@ class Message:
     @property
     def text(self) -> str:
         """Its text parts, one to a line."""
+        if len(self.parts) == 1 and isinstance(only := self.parts[0], str):
+            return only
         return "\n".join([part for part in self.parts if isinstance(part, str)])
 
     def has_tool_calls(self) -> bool:

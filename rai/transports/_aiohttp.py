@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import sys
+import time
+from collections.abc import Awaitable
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 from .._values.errors import missing_extra
 from .._values.http import Request
-from ._bodies import READ_SIZE, lower_case
+from ._bodies import READ_SIZE
 from ._failures import failure
 from ._loops import PerLoop
 from ._routes import CONNECT_TIMEOUT, Route, Routes
@@ -17,6 +19,8 @@ from ._waiting import Reply, Silence
 
 if TYPE_CHECKING:
     import aiohttp
+
+_JUST_NOW = 0.001
 
 
 class AiohttpTransport:
@@ -35,6 +39,7 @@ class AiohttpTransport:
         self._errors = (OSError, ValueError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
         self._session = session
         self._routes = Routes()
+        self._last_turn = 0.0
         self._sessions = PerLoop()
 
     async def send(self, request: Request) -> Reply:
@@ -48,28 +53,22 @@ class AiohttpTransport:
                 raise
             failed = failure(error, route)
         else:
-            content = response.content
+            content, self._last_turn = response.content, time.monotonic()
 
-            async def receive() -> bytes:
-                try:
-                    return await content.readany()
-                except self._errors as error:
-                    # aiohttp raises ahead of the bytes that it still holds.
-                    content.set_exception(None)  # type: ignore[arg-type]
-                    data = content.read_nowait()
-                    content.set_exception(error)
-                    if data:
-                        return data
-                    raise
+            def receive() -> Awaitable[bytes]:
+                if error := content.exception():
+                    return _salvage(content, error)
+                return content.readany()
 
-            async def release() -> None:
+            async def release(_alive: object = self) -> None:
                 # A whole reply has released its connection. Closing TLS politely would wait.
                 if response.connection and response.connection.transport:
                     response.connection.transport.abort()
                 response.close()
 
-            headers = lower_case(response.headers.items())
-            return Reply(response.status, headers, route, silence, receive, release, self._errors)
+            headers = response.headers
+            head = response.status, headers.items, headers.get("content-encoding")
+            return Reply(head, route, silence, receive, release, self._errors)
         raise failed
 
     async def _post(self, request: Request, route: Route) -> aiohttp.ClientResponse:
@@ -95,8 +94,9 @@ class AiohttpTransport:
             if remembers or session.trust_env or session.auth:
                 options["middlewares"] = [_forgetful(session, headers)]
         # aiohttp learns that a server has closed an idle connection only as the loop turns.
-        for _ in range(2 if sys.version_info >= (3, 11) else 4):
-            await asyncio.sleep(0)
+        if time.monotonic() - self._last_turn > _JUST_NOW:
+            for _ in range(2 if sys.version_info >= (3, 11) else 4):
+                await asyncio.sleep(0)
         return await session.post(
             route.url,
             # aiohttp warns of large plain bytes.
@@ -112,6 +112,16 @@ class AiohttpTransport:
     async def aclose(self) -> None:
         """Close the connections. The transport may be used again."""
         await self._sessions.aclose()
+
+
+async def _salvage(content: aiohttp.StreamReader, error: BaseException) -> bytes:
+    """aiohttp raises ahead of the bytes that it still holds."""
+    content.set_exception(None)  # type: ignore[arg-type]
+    data = content.read_nowait()
+    content.set_exception(error)
+    if not data:
+        raise error
+    return data
 
 
 def _forgetful(session: aiohttp.ClientSession, headers: dict[str, str]) -> Any:

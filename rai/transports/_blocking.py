@@ -4,36 +4,34 @@ from __future__ import annotations
 
 import threading
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from http.client import HTTPException
+from http.client import HTTPException, IncompleteRead
 from typing import Any
 
 from urllib3.exceptions import HTTPError
 
-from ._bodies import READ_SIZE, Inflater, lower_case
+from ._bodies import READ_SIZE, Head
 from ._failures import failure
 from ._routes import Route
 
 ERRORS = (OSError, ValueError, zlib.error, HTTPException, HTTPError)
 
 
-class Reply:
-    def __init__(
-        self, status: int, headers: Iterable[tuple[str, str]], raw: Any, route: Route
-    ) -> None:
-        self.status, self.headers = status, lower_case(headers)
-        self._raw = raw
-        self._route, self._closed = route, False
-        self._inflater = Inflater.of(self.headers)
-        self._receive: Callable[[int], bytes] = partial(self._raw.read1, decode_content=False)
-        connection = getattr(self._raw, "connection", None)
-        self._sock = getattr(connection, "sock", None)
-        if reading := getattr(connection, "reading", None):
-            self._sock, inner = reading
-            if inner.chunked:  # Half the cost for each delta, without urllib3's wrapping.
-                self._receive = inner.read1
+class Reply(Head):
+    def __init__(self, status: int, headers: Mapping[str, str], raw: Any, route: Route) -> None:
+        super().__init__(status, headers.items, headers.get("content-encoding"))
+        self._raw, self._route, self._closed = raw, route, False
+        connection = getattr(raw, "connection", None)
+        self._sock: Any = getattr(connection, "sock", None)
+        self._inner: Any = None
+        if lent := getattr(connection, "reading", None):
+            self._sock, self._inner = lent
+        # Reading from http.client halves the cost of a delta. Only our own connections lend it.
+        self._receive: Callable[[int], bytes] = (
+            self._inner.read1 if self._inner else partial(raw.read1, decode_content=False)
+        )
 
     def read(self) -> bytes:
         try:
@@ -53,6 +51,10 @@ class Reply:
         raise failed
 
     def _finish(self) -> bytes:
+        if self._inner:
+            if self._inner.length:
+                raise IncompleteRead(b"")
+            self._inner.close()
         self._raw.release_conn()
         return b""
 
@@ -83,5 +85,7 @@ class Reply:
     def close(self) -> None:
         self._closed = True
         with suppress(*ERRORS):
+            if self._inner and self._inner.length == 0:  # All is read, so it can be kept.
+                self._finish()
             self._raw.close()
             self._raw.release_conn()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 READ_SIZE = 65536
+
+Pairs = Callable[[], Iterable[tuple[str, str]]]
 
 
 def lower_case(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -17,6 +19,19 @@ def lower_case(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return headers
 
 
+class Head:
+    """A reply's status and headers. Few replies have their headers read, so that is put off."""
+
+    def __init__(self, status: int, pairs: Pairs, encoding: str | None) -> None:
+        self.status, self._pairs = status, pairs
+        encoded = encoding and encoding.lower() in ("gzip", "x-gzip", "deflate", "br", "zstd")
+        self._inflater = Inflater() if encoded else None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return lower_case(self._pairs())
+
+
 class Inflater:
     """Decodes gzip or deflate, however much they expand, `READ_SIZE` bytes at a time."""
 
@@ -24,11 +39,6 @@ class Inflater:
         self._zlib = zlib.decompressobj()
         self._input = b""
         self._inside = False
-
-    @classmethod
-    def of(cls, headers: dict[str, str]) -> Inflater | None:
-        encoding = headers.get("content-encoding", "").lower()
-        return cls() if encoding in ("gzip", "x-gzip", "deflate", "br", "zstd") else None
 
     def feed(self, data: bytes) -> bool:
         """Take the next bytes once `take` has run dry. False at the end of a whole body."""

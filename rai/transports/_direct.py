@@ -18,7 +18,7 @@ from typing import Any
 import h11
 
 from .._values.http import Request
-from ._bodies import READ_SIZE, lower_case
+from ._bodies import READ_SIZE
 from ._routes import CONNECT_TIMEOUT, Route, Routes
 from ._waiting import Reply, Silence
 
@@ -60,8 +60,14 @@ async def send(request: Request, route: Route, routes: Routes, idle: deque[Conne
         silence.stop()
         connection.close()
         raise
-    headers = lower_case((k.decode(), v.decode("latin-1")) for k, v in answer.headers.raw_items())
-    return Reply(answer.status_code, headers, route, silence, connection.body, release, ERRORS)
+    raw = answer.headers.raw_items()
+
+    def pairs() -> list[tuple[str, str]]:
+        return [(name.decode(), value.decode("latin-1")) for name, value in raw]
+
+    encodings = [value for name, value in raw if name.lower() == b"content-encoding"]
+    facts = answer.status_code, pairs, b", ".join(encodings).decode("latin-1")
+    return Reply(facts, route, silence, connection.body, release, ERRORS)
 
 
 def _reuse(idle: deque[Connection]) -> Connection | None:

@@ -113,7 +113,8 @@ class HttpxTransport:
                 await response.aclose()
 
             silence = Silence(request.timeout)
-            return Reply(response.status_code, headers, route, silence, receive, release, errors)
+            head = response.status_code, headers.items, headers.get("content-encoding")
+            return Reply(head, route, silence, receive, release, errors)
         raise failed
 
     async def aclose(self) -> None:

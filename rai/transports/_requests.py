@@ -12,6 +12,7 @@ import urllib3
 
 from .._values.http import Request
 from ._blocking import ERRORS, Reply
+from ._bodies import READ_SIZE
 from ._failures import failure
 from ._routes import CONNECT_TIMEOUT, Route, Routes, basic_auth
 
@@ -64,7 +65,7 @@ class RequestsTransport:
                 timeout=request.timeout,
                 preload_content=False,
             )
-            return Reply(raw.status, raw.headers.items(), raw, route)
+            return Reply(raw.status, raw.headers, raw, route)
         except ERRORS as error:
             failed = failure(error, route)
         raise failed
@@ -122,6 +123,20 @@ class _Connection:
         super().connect()  # type: ignore[misc]
         self.timeout = silence
         self.sock.settimeout(silence)
+
+    def request(self, method: str, url: str, body: bytes, **options: Any) -> None:
+        """Write a small request at once. In two pieces, it costs twice the system calls."""
+        if self.sock is None:
+            self.connect()
+        if len(body) > READ_SIZE:
+            return super().request(method, url, body, **options)  # type: ignore
+        pieces: list[bytes] = []
+        self.send = pieces.append
+        try:
+            super().request(method, url, body, **options)  # type: ignore[misc]
+        finally:
+            del self.send
+        self.sock.sendall(b"".join(pieces))
 
     def response_class(self, sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
         """Keep what http.client reads a reply with, for `Reply` to take."""

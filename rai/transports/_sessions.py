@@ -51,7 +51,7 @@ class Session:
             # A hook or an adapter has read the body, and decoded it.
             response.raw = urllib3.HTTPResponse(BytesIO(response.content), preload_content=False)
             response.headers.pop("content-encoding", None)
-        return Reply(response.status_code, response.headers.items(), response.raw, route)
+        return Reply(response.status_code, response.headers, response.raw, route)
 
     def _adapter(self, route: Route) -> Any:
         """The session's adapter or, in a forked child, a copy that shares no socket with it."""

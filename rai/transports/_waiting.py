@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ._bodies import Inflater
+from ._bodies import Head, Pairs
 from ._failures import failure
 from ._routes import Route
 
@@ -23,32 +23,40 @@ class Silence:
         self.seconds, self._error = seconds, error
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._task: asyncio.Task[Any] | None = None
+        self.task: asyncio.Task[Any] | None = None
         self._expired = False
 
     async def limit(self, wait: Awaitable[T]) -> T:
-        task = self._task = asyncio.current_task(self._loop)
-        self._deadline = self._loop.time() + self.seconds
-        before = task.cancelling() if sys.version_info >= (3, 11) and task else 0
-        if self._timer is None:
-            self._timer = self._loop.call_at(self._deadline, self._check)
+        self.begin()
         try:
             return await wait
-        except asyncio.CancelledError:
-            if not self._expired:
-                raise
-            if sys.version_info >= (3, 11) and task and task.uncancel() > before:
-                raise  # A cancellation from elsewhere wins over ours.
-            raise self._error from None
+        except asyncio.CancelledError as cancellation:
+            raise self.explain(cancellation) from None
         finally:
-            self._task = None
+            self.task = None
+
+    def begin(self) -> None:
+        """Start a wait in this task. Setting `task` to `None` ends it."""
+        task = self.task = asyncio.current_task(self._loop)
+        self._deadline = self._loop.time() + self.seconds
+        self._before = task.cancelling() if sys.version_info >= (3, 11) and task else 0
+        if self._timer is None:
+            self._timer = self._loop.call_at(self._deadline, self._check)
+
+    def explain(self, error: BaseException) -> BaseException:
+        """A timeout in place of our own cancellation. One from elsewhere wins over ours."""
+        if not (self._expired and self.task and isinstance(error, asyncio.CancelledError)):
+            return error
+        if sys.version_info >= (3, 11) and self.task.uncancel() > self._before:
+            return error
+        return self._error()
 
     def _check(self) -> None:
         self._timer = None
-        if self._task and self._loop.time() < self._deadline:
+        if self.task and self._loop.time() < self._deadline:
             self._timer = self._loop.call_at(self._deadline, self._check)
-        elif self._task:
-            self._expired = self._task.cancel()
+        elif self.task:
+            self._expired = self.task.cancel()
 
     def stop(self) -> None:
         if self._timer:
@@ -56,7 +64,7 @@ class Silence:
             self._timer = None
 
 
-class Reply:
+class Reply(Head):
     """An `AsyncReply` over a library's raw body.
 
     Args:
@@ -67,31 +75,34 @@ class Reply:
 
     def __init__(
         self,
-        status: int,
-        headers: dict[str, str],
+        head: tuple[int, Pairs, str | None],
         route: Route,
         silence: Silence,
         receive: Callable[[], Awaitable[bytes]],
         release: Callable[[], Awaitable[None]],
         errors: tuple[type[Exception], ...],
     ) -> None:
-        self.status, self.headers, self._route = status, headers, route
-        self._silence, self._receive, self._release = silence, receive, release
-        self._errors = (*errors, zlib.error)
-        self._inflater = Inflater.of(headers)
+        super().__init__(*head)
+        self._route, self._silence, self._errors = route, silence, (*errors, zlib.error)
+        self._receive, self._release = receive, release
         self._closed = False
 
     async def read(self) -> bytes:
+        silence = self._silence
         try:
             if self._closed:  # The connection may already serve another request.
                 raise ConnectionAbortedError
             if self._inflater is None:
-                return await self._silence.limit(self._receive())
+                # `limit`, spelled out: this is the path of every delta.
+                silence.begin()
+                data, silence.task = await self._receive(), None
+                return data
             while not (data := self._inflater.take()):
-                if not self._inflater.feed(await self._silence.limit(self._receive())):
+                if not self._inflater.feed(await silence.limit(self._receive())):
                     break
             return data
-        except BaseException as error:
+        except BaseException as caught:
+            error, silence.task = silence.explain(caught), None
             await self.aclose()
             if not isinstance(error, self._errors):
                 raise

@@ -4,6 +4,8 @@ import rai
 
 
 def options(url, tools):
+    # The tools are independent, which a plain function has to say.
+    tools = [rai.tool(tool, parallel=True) for tool in tools]
     return {"base_url": f"{url}/v1", "api_key": "x", "tools": tools, "max_tool_rounds": 100}
 
 

@@ -269,14 +269,18 @@ def test_raise_ends_the_run_but_not_for_a_tool_error(client):
     assert [e["type"] for e in errors(chat.messages[-2:])] == ["tool_error", "not_run"]
 
 
-def test_an_inner_runs_error_keeps_its_own_transcript(client):
+@pytest.mark.parametrize(("replies", "kind"), [([], rai.SetupError), ([call("ask")], rai.Error)])
+def test_an_inner_runs_error_never_stands_in_for_the_outer_transcript(client, replies, kind):
     def delegate():
-        rai.Client(ScriptedModel([])).generate("Inner")
+        ask = rai.Tool.from_schema("ask", "", {"type": "object"})
+        rai.Client(ScriptedModel(replies), tools=[ask]).generate("Inner")
 
     either = client(ScriptedModel([call("delegate")]), tools=[delegate], on_tool_error="raise")
-    with pytest.raises(rai.SetupError) as caught:
+    with pytest.raises(rai.Error) as caught:
         either.generate("Outer")
-    assert caught.value.messages == [rai.Message.user("Inner")]
+    assert type(caught.value) is kind
+    assert caught.value.messages[0].text == "Outer"
+    assert caught.value.__cause__.messages[0].text == "Inner"
 
 
 def test_every_error_survives_pickling(client):
