@@ -83,6 +83,7 @@ def measure(count, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--latency", type=float, default=0, help="seconds that the tool takes")
     parser.add_argument("--slots", type=int, default=100, help="Temporal's default is 100")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
@@ -90,5 +91,5 @@ if __name__ == "__main__":
     if options.serve:
         asyncio.run(serve(options))
     else:
-        for count in (1, 2):
+        for count in options.workers:
             measure(count, options)
