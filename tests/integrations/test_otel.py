@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import rai
 from rai.testing import ScriptedModel, call
-from tests.support.wire import Call, Provider, refusal
+from tests.support.wire import Call, Provider, Raw, refusal
 
 
 class Spans(SimpleSpanProcessor):
@@ -90,6 +90,29 @@ def test_a_run_nests_under_the_callers_span_without_content(client, provider, sp
     assert tool.attributes["gen_ai.tool.call.id"] == "c1"
     assert (response.provider, response.model) == (provider.dialect, "test-model")
     assert not spans.errors() and "private" not in spans.text()
+
+
+@pytest.mark.parametrize(
+    ("url", "address", "port"),
+    [
+        (None, "api.openai.com", 443),
+        ("http://example.test/v1", "example.test", 80),
+        ("http://[::1]:8000/private?key=private", "::1", 8000),
+    ],
+)
+def test_each_attempt_names_its_server_but_not_its_url(client, spans, sleeps, url, address, port):
+    provider = Provider("openai", refusal(500), "Hi.")
+    spans.trace(client(provider, base_url=url)).generate("Go.")
+    attempts = [span.attributes for span in spans.named("chat")]
+    assert [(a["server.address"], a["server.port"]) for a in attempts] == [(address, port)] * 2
+    assert "private" not in spans.text()
+
+
+def test_usage_that_was_not_reported_is_not_given_as_zero(spans):
+    reply = Raw({"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]})
+    provider = Provider("openai-chat", reply)
+    spans.trace(rai.Client(provider.model, api_key="key", transport=provider)).generate("Go.")
+    assert len(spans.started) == 2 and "gen_ai.usage" not in spans.text()
 
 
 def test_content_is_recorded_when_asked_for_but_never_a_key(client, spans):
