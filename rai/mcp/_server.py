@@ -1,7 +1,8 @@
-"""A registry as an MCP server. Each call is a resumed transcript, so the engine's rules hold."""
+"""Our tools as an MCP server. Each call is a resumed transcript, so the engine's rules hold."""
+
+from __future__ import annotations
 
 import json
-from contextlib import nullcontext
 from typing import Any
 from uuid import uuid4
 
@@ -9,57 +10,88 @@ import anyio
 from mcp import stdio_server, types
 from mcp.server import Server
 
-from .. import AsyncClient, Image, Message, Paused, SetupError, ToolCall
 from .._engine.options import Tools
 from .._engine.run import failure
+from .._facades.clients import AsyncClient
 from .._facades.logs import log
-from .._tools import Toolset
+from .._tools import Tool, Toolset
+from .._values.errors import Paused, SetupError
+from .._values.messages import Message, ToolCall
 from ..testing import ScriptedModel
+from ._content import write_result
 
 
 def server(tools: Tools, *, name: str = "rai", deps: object = None) -> Server[Any]:
-    """The SDK's server for these tools. Nobody can approve a call, so one that needs it fails."""
-    current, serial = Toolset(tools).current, anyio.Lock()
-    if held := [t.name for t in current().values() if t.approval is True or not t.handler]:
+    """Make the MCP SDK's `Server` for these tools.
+
+    Nobody can approve a call, so one that an approval function holds back is answered `denied`.
+
+    Args:
+        tools: Whatever a client's `tools=` takes.
+        name: What the server calls itself.
+        deps: What tools find in `ToolContext.deps`.
+
+    Raises:
+        SetupError: A tool could never run, since it has `approval=True` or no handler.
+    """
+    toolset = Toolset(tools)
+    held = [
+        tool.name
+        for tool in toolset.current().values()
+        if tool.approval is True or not tool.handler
+    ]
+    if held:
         raise SetupError(f"Leave out tools that need approval or have no handler: {held}.")
-
-    async def on_list(*_: object) -> types.ListToolsResult:
-        rows = [(t.name, t.description, t.schema | {"type": "object"}) for t in current().values()]
-        listed = [types.Tool(name=n, description=d, input_schema=s) for n, d, s in rows]
-        return types.ListToolsResult(tools=listed)
-
-    async def on_call(_: object, asked: types.CallToolRequestParams) -> types.CallToolResult:
-        call = ToolCall(uuid4().hex, asked.name, json.dumps(asked.arguments))
-        tool, model = current().get(call.name), ScriptedModel(["Done."])
-        model.provider = model.name = "mcp"
-        client, past = AsyncClient(model, deps=deps), [Message.assistant("", [call])]
-        try:
-            async with serial if tool and not tool.parallel else nullcontext():
-                answer = (await client.resume(past, tools=current().values())).messages[1]
-        except Paused:
-            answer = failure(call, "denied", "This call needs approval, so it did not run.")
-        except Exception:  # The SDK would send the text of an approval function's exception.
-            log.exception("The MCP call of %r failed.", call.name)
-            answer = failure(call, "tool_error", "The server failed to handle the call.")
-        return types.CallToolResult(content=[*map(_block, answer.parts)], is_error=answer.is_error)
-
-    return Server(name, on_list_tools=on_list, on_call_tool=on_call)
+    service = _Service(toolset, deps)
+    return Server(name, on_list_tools=service.list_tools, on_call_tool=service.call_tool)
 
 
 def serve(tools: Tools, *, name: str = "rai", deps: object = None) -> None:
-    """Run `server(tools)` on standard input and output, until its client leaves."""
-
-    async def main(made: Server[Any]) -> None:
-        async with stdio_server() as (read, write):
-            await made.run(read, write, made.create_initialization_options())
-
-    anyio.run(main, server(tools, name=name, deps=deps))
+    """Serve tools on standard input and output until the client leaves. See `server`."""
+    anyio.run(_serve_stdio, server(tools, name=name, deps=deps))
 
 
-def _block(part: Any) -> types.ContentBlock:
-    if isinstance(part, str):
-        return types.TextContent(text=part)
-    if isinstance(part, Image):
-        return types.ImageContent(data=part.base64(), mime_type=part.media_type)
-    file = types.BlobResourceContents(uri="rai:file", blob=part.base64(), mime_type=part.media_type)
-    return types.EmbeddedResource(resource=file)
+async def _serve_stdio(server: Server[Any]) -> None:
+    async with stdio_server() as (read, write):
+        await server.run(read, write, server.create_initialization_options())
+
+
+class _Service:
+    def __init__(self, toolset: Toolset, deps: object) -> None:
+        self._toolset = toolset
+        self._deps = deps
+        # Each call is a run of its own, so the engine cannot keep serial tools apart.
+        self._serial = anyio.Lock()
+
+    async def list_tools(self, *_: object) -> types.ListToolsResult:
+        tools = self._toolset.current().values()
+        return types.ListToolsResult(tools=[_listing(tool) for tool in tools])
+
+    async def call_tool(
+        self, _: object, asked: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        call = ToolCall(uuid4().hex, asked.name, json.dumps(asked.arguments))
+        tool = self._toolset.current().get(call.name)
+        if tool is None or tool.parallel:
+            return write_result(await self._answer(call))
+        async with self._serial:
+            return write_result(await self._answer(call))
+
+    async def _answer(self, call: ToolCall) -> Message:
+        model = ScriptedModel(["Done."])
+        model.provider = model.name = "mcp"  # As a tool sees them in its context.
+        client = AsyncClient(model, deps=self._deps)
+        transcript = [Message.assistant("", [call])]
+        try:
+            response = await client.resume(transcript, tools=self._toolset.current().values())
+        except Paused:
+            return failure(call, "denied", "This call needs approval, so it did not run.")
+        except Exception:  # The SDK would send the text of an approval function's exception.
+            log.exception("The MCP call of %r failed.", call.name)
+            return failure(call, "tool_error", "The server failed to handle the call.")
+        return response.messages[len(transcript)]
+
+
+def _listing(tool: Tool) -> types.Tool:
+    schema = {**tool.schema, "type": "object"}
+    return types.Tool(name=tool.name, description=tool.description, input_schema=schema)
