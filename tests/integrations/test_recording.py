@@ -88,6 +88,82 @@ def test_no_key_is_written_wherever_it_is_echoed(client, path):
     assert caught.value.request_id == "req [redacted]"
 
 
+@pytest.mark.parametrize(
+    "escape",
+    [
+        lambda text: text,
+        lambda text: text.replace("/", r"\/"),
+        lambda text: text.replace("+", r"\u002B").replace("=", r"\u003d"),
+    ],
+    ids=["plain", "slash", "unicode"],
+)
+@pytest.mark.parametrize("shape", ["%s", "\ufeff%s", "data: %s\n\n", "<p>%s</p>"], ids=range(4))
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_key_that_is_echoed_with_json_escapes_is_not_written(path, escape, shape, nested):
+    key = 'secret/secret+"secret\\secret='
+    error = escape(json.dumps({"error": {"message": f"Bad key {key}."}}))
+    error = json.dumps({"error": {"message": error}}) if nested else error
+    provider = Provider("openai", Raw((shape % error).encode(), 401))
+    with pytest.raises(rai.AuthenticationFailed):
+        recorder("sync", path, provider, extra_headers={"x-token": key}).generate("Go.")
+    assert "secret" not in path.read_text()
+    with pytest.raises(rai.AuthenticationFailed, match=r"Bad key \[redacted\]\."):
+        player("sync", path).generate("Go.")
+
+
+def test_a_key_that_a_stream_splits_between_events_is_not_written(provider, path):
+    provider.script(Say(f"It is {KEY}.", [Call("get_weather", {"city": KEY})]), "Done.")
+    recorder("sync-stream", path, provider, tools=[get_weather]).generate("Go.")
+    played = player("sync-stream", path, provider.model, tools=[get_weather])
+    reply = played.generate("Go.").messages[1]
+    assert reply.text == "It is [redacted]."
+    assert reply.tool_calls[0].arguments == {"city": "[redacted]"}
+    deltas = [event.text for event in played.events if isinstance(event, rai.TextDelta)]
+    assert "".join(deltas) == "It is [redacted].Done."
+
+
+def test_a_body_with_a_bom_is_kept_as_json(path):
+    body = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
+    provider = Provider("openai-chat", Raw(json.dumps(body).encode("utf-8-sig")))
+    response = recorder("sync", path, provider).generate("Go.")
+    assert json.loads(path.read_bytes())["exchanges"][0]["reply"]["json"] == body
+    assert player("sync", path, provider.model).generate("Go.") == response
+
+
+@pytest.mark.parametrize("body", [b"", b"<h1>Caf\xe9</h1>", b'{"error": "\\ud800"}', b"null"])
+def test_an_error_status_replays_whatever_its_body(client, path, body):
+    real = recorder(client.mode, path, Provider("openai", Raw(body, 502)), max_retries=0)
+    with pytest.raises(rai.ProviderError) as recorded:
+        real.generate("Go.")
+    with pytest.raises(rai.ProviderError) as replayed:
+        player(client.mode, path, max_retries=0).generate("Go.")
+    assert replayed.value.status == 502 and str(replayed.value) == str(recorded.value)
+
+
+def test_closing_closes_a_recordings_own_transport_and_no_other(path, monkeypatch):
+    closed = []
+
+    async def aclose(transport):
+        closed.append(transport)
+
+    async def use(recording):
+        async with recording:
+            pass
+
+    monkeypatch.setattr(rai.transports.RequestsTransport, "close", lambda t: closed.append(t))
+    monkeypatch.setattr(rai.transports.HttpxTransport, "aclose", aclose)
+    with Recording(path, record=True, transport=rai.transports.RequestsTransport()):
+        asyncio.run(
+            use(AsyncRecording(path, record=True, transport=rai.transports.HttpxTransport()))
+        )
+    with Recording(SAMPLE):
+        asyncio.run(use(AsyncRecording(SAMPLE)))
+    assert not closed
+    with Recording(path, record=True):
+        asyncio.run(use(AsyncRecording(path, record=True)))
+    assert [type(each).__name__ for each in closed] == ["HttpxTransport", "RequestsTransport"]
+
+
 def test_a_request_that_differs_shows_where_and_is_not_retried(client, path, sleeps):
     real, filler = recorder(client.mode, path, Provider("openai", "a", "b")), "word " * 5000
     real.generate("Something else.", temperature=1)
@@ -118,18 +194,20 @@ def test_concurrent_requests_over_real_sockets_replay_in_any_order(path):
 
     def threads(transport, prompts):
         client = rai.Client(provider.model, base_url=url, transport=transport)
-        with ThreadPoolExecutor(8) as pool:
+        with transport, ThreadPoolExecutor(8) as pool:
             return [response.text for response in pool.map(client.generate, prompts)]
 
     async def tasks(transport, prompts):
         client = rai.AsyncClient(provider.model, base_url=url, transport=transport)
-        return [response.text for response in await asyncio.gather(*map(client.generate, prompts))]
+        async with transport:
+            responses = await asyncio.gather(*map(client.generate, prompts))
+        return [response.text for response in responses]
 
     other = path.with_name("other.json")
     with serving(lambda path, body, _: provider.answer(path, body)) as url:
         assert threads(Recording(path, record=True), prompts) == prompts
         assert asyncio.run(tasks(AsyncRecording(other, record=True), prompts)) == prompts
-        gc.collect()  # A recording has no close(), so dropping it must not warn of open sockets.
+        gc.collect()  # Warns of any socket that is left open.
     assert threads(Recording(other), prompts[::-1]) == prompts[::-1]
     assert asyncio.run(tasks(AsyncRecording(path), prompts[::-1])) == prompts[::-1]
 
