@@ -1,29 +1,29 @@
 """A run as the body of a server-sent event response."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncGenerator, AsyncIterator, Generator
 from contextvars import copy_context
 from dataclasses import replace
-from typing import Generic, TypeVar
 
 from .._values.errors import Error, Paused, SetupError
 from .._values.events import Event, Failed, ToolFinished
 from .logs import log
 from .workers import submit
 
-E = TypeVar("E")
 _EMPTY = "This body would be empty: it was read or closed before. Make a new stream."
 
 
-class _Base(Generic[E]):
-    def __init__(self, events: E, results: bool) -> None:
-        self._events, self._results, self._sent = events, results, False
-        # A WSGI server reads the body after the handler has returned. Tools still see its context.
-        self._context = copy_context()
+class _Base:
+    def __init__(self, results: bool) -> None:
         self.headers = {
             "Content-Type": "text/event-stream",
             "Cache-Control": "no-store",
             "X-Accel-Buffering": "no",
         }
+        self._results = results
+        # Whether the current loop over the body has had a frame. One that gets none is a mistake.
+        self._sent = False
 
     def _frame(self, event: Event) -> bytes:
         self._sent = True
@@ -31,29 +31,42 @@ class _Base(Generic[E]):
             event = replace(event, result="")
         return f"data: {event.to_json()}\n\n".encode()
 
-    def _last_frame(self, error: Exception) -> bytes:
+    def _failure_frame(self, error: Exception) -> bytes:
         """The status is long sent, so the cause goes to the log and only its kind to the page."""
         if isinstance(error, Paused):
             return self._frame(Failed("Paused", False, tuple(error.calls)))
         log.error("A streamed run failed.", exc_info=error)
-        known = error if isinstance(error, Error) and type(error).__module__ == "rai" else Error()
-        return self._frame(Failed(type(known).__name__, known.retryable))
+        if isinstance(error, Error) and type(error).__module__ == "rai":
+            return self._frame(Failed(type(error).__name__, error.retryable))
+        return self._frame(Failed("Error", False))  # The application's own names stay private.
 
 
-class EventBody(_Base[Generator[Event, None, None]]):
-    """An iterator of bytes for a WSGI response, with the `headers` to send beside it."""
+class EventBody(_Base):
+    """An iterator of bytes for a web response, as `Stream.sse` gives.
 
-    def __iter__(self) -> "EventBody":
+    Attributes:
+        headers: The HTTP headers to send with it.
+    """
+
+    def __init__(self, events: Generator[Event, None, None], results: bool) -> None:
+        super().__init__(results)
+        self._events = events
+        # A WSGI server reads the body after the handler has returned. Tools still see its context.
+        self._context = copy_context()
+
+    def __iter__(self) -> EventBody:
         self._sent = False
         return self
 
     def __next__(self) -> bytes:
         try:
             return self._frame(self._context.run(next, self._events))
-        except Exception as error:
-            if (ended := isinstance(error, StopIteration)) and self._sent:
+        except StopIteration:
+            if self._sent:
                 raise
-            return self._last_frame(SetupError(_EMPTY) if ended else error)
+            return self._failure_frame(SetupError(_EMPTY))
+        except Exception as error:
+            return self._failure_frame(error)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         """For Starlette, which would not close a plain iterator when the browser has gone."""
@@ -61,9 +74,14 @@ class EventBody(_Base[Generator[Event, None, None]]):
 
         frames = iter(self)
         try:
-            while frame := await wrap_future(reading := submit(lambda: next(frames, b""))):
+            while True:
+                reading = submit(lambda: next(frames, b""))
+                frame = await wrap_future(reading)
+                if not frame:
+                    return
                 yield frame
         finally:
+            # A generator cannot be closed while another thread is running it.
             reading.add_done_callback(lambda _: self.close())
 
     def close(self) -> None:
@@ -71,8 +89,12 @@ class EventBody(_Base[Generator[Event, None, None]]):
         self._context.run(self._events.close)
 
 
-class AsyncEventBody(_Base[AsyncGenerator[Event, None]]):
-    """The twin of `EventBody` for an ASGI response. Leaving a loop over it stops the run."""
+class AsyncEventBody(_Base):
+    """The async twin of `EventBody`. Leaving a loop over it stops the run."""
+
+    def __init__(self, events: AsyncGenerator[Event, None], results: bool) -> None:
+        super().__init__(results)
+        self._events = events
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         self._sent = False
@@ -82,7 +104,7 @@ class AsyncEventBody(_Base[AsyncGenerator[Event, None]]):
             if not self._sent:
                 raise SetupError(_EMPTY)
         except Exception as error:
-            yield self._last_frame(error)
+            yield self._failure_frame(error)
         finally:
             await self.aclose()
 

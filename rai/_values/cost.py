@@ -1,33 +1,69 @@
 """Prices from genai-prices' bundled data; its own `calc_price` may use downloaded ones."""
 
+from __future__ import annotations
+
 import re
+from collections.abc import Sequence
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from .errors import missing_extra
 from .usage import Usage
 
-_RELEASE = r"(-(latest|preview|exp|0|\d\d-\d\d|(\d\d-)?\d{3,}))+$"
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+# Endings that name a release of a model, such as "-latest", "-001" and "-2025-08-07".
+_RELEASE = re.compile(r"(-(latest|preview|exp|0|\d\d-\d\d|(\d\d-)?\d{3,}))+$")
 
 
-def price(host: str, name: str, requests: tuple[Usage, ...]) -> Decimal | None:
-    """The seller is known by its host, as `openai-chat:` also speaks to servers that are free."""
+def price(host: str, name: str, requests: Sequence[Usage]) -> Decimal | None:
+    """The list price of these requests to a model at a host, or `None` if that is not known."""
     try:
         from genai_prices import Usage as Tokens
         from genai_prices.data import providers
     except ImportError:
         raise missing_extra("cost") from None
-    name, total = name.lower().removeprefix("models/"), Decimal(0)
-    seller = next((p for p in providers if re.match(p.api_pattern, f"https://{host}/")), None)
-    if not seller or not (model := seller.find_model(name, all_providers=providers)):
+
+    seller = _find_seller(host, providers)
+    if seller is None:
         return None
-    # A rule that takes any ending would give an unknown "x-lite" the price of "x".
-    if model.is_match(f"{name}?") and re.sub(_RELEASE, "", name) != re.sub(_RELEASE, "", model.id):
+    model = _find_model(name, seller, providers)
+    if model is None or not all(_is_credible(usage) for usage in requests):
         return None
-    for used in requests:
-        read, written = used.cached_tokens, used.cache_write_tokens
-        if used.input_tokens < max(1, read + written):  # Not reported, or not possible.
-            return None
-        cache = {"cache_read_tokens": read, "cache_write_tokens": written}
-        tokens = Tokens(input_tokens=used.input_tokens, output_tokens=used.output_tokens, **cache)
+    total = Decimal(0)
+    for usage in requests:  # One by one, since a rate may depend on the size of a request.
+        tokens = Tokens(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+        )
         total += model.calc_price(tokens, seller).total_price
     return total or None
+
+
+def _find_seller(host: str, providers: list[Provider]) -> Provider | None:
+    """The seller is known by its host, as `openai-chat:` also speaks to servers that are free."""
+    for provider in providers:
+        if re.match(provider.api_pattern, f"https://{host}/"):
+            return provider
+    return None
+
+
+def _find_model(name: str, seller: Provider, providers: list[Provider]) -> ModelInfo | None:
+    name = name.lower().removeprefix("models/")
+    model = seller.find_model(name, all_providers=providers)
+    if model is None:
+        return None
+    # A rule that takes any ending would give an unknown "x-lite" the price of "x".
+    takes_any_ending = model.is_match(f"{name}?")
+    if takes_any_ending and _RELEASE.sub("", name) != _RELEASE.sub("", model.id):
+        return None
+    return model
+
+
+def _is_credible(usage: Usage) -> bool:
+    """Whether the server reported counts, and possible ones."""
+    cache_tokens = usage.cached_tokens + usage.cache_write_tokens
+    return usage.input_tokens > 0 and usage.input_tokens >= cache_tokens

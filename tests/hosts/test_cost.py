@@ -10,7 +10,7 @@ import pytest
 import rai
 from rai._models.presets import PRESETS
 from rai.testing import ScriptedModel
-from tests.support.wire import Call, Provider
+from tests.support.wire import Call, Provider, Raw
 
 SOLD = {
     "openai": "gpt-4o",
@@ -120,6 +120,16 @@ if sys.version_info >= (3, 11):  # As genai-prices needs.
     def test_usage_that_is_absent_or_impossible_has_no_price(usage):
         assert replace(run("openai:gpt-4o"), usage_by_request=usage).cost is None
         assert rai.Client(ScriptedModel(["Hello"])).generate("Hi").cost is None
+
+    def test_a_run_with_one_reply_that_reports_no_usage_has_no_price():
+        silent = Raw({"choices": [{"message": {"content": "Done."}, "finish_reason": "stop"}]})
+        provider = Provider("openai-chat", Call("ping"), silent)
+        ping = rai.Tool.from_schema("ping", "", {"type": "object"}, lambda _: "pong")
+        client = rai.Client("openai-chat:gpt-4o", api_key="key", transport=provider, tools=[ping])
+        response = client.generate("Hi")
+        assert response.usage_by_request == (rai.Usage(10, 5), rai.Usage())
+        assert response.cost is None
+        assert replace(response, usage_by_request=response.usage_by_request[:1]).cost > 0
 
     def test_prices_that_an_application_downloaded_are_not_used():
         from genai_prices.data_snapshot import DataSnapshot, set_custom_snapshot

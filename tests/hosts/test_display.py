@@ -47,6 +47,18 @@ def test_tools_show_their_parameters():
     assert words(tools) == f"needs approval find {words(tools['search'])} tools: 2"
 
 
+def test_a_decorated_function_shows_as_its_tool():
+    from IPython.core.formatters import DisplayFormatter
+
+    @rai.tool(approval=True)
+    def refund(order: int) -> str:
+        """Refund an order."""
+
+    assert words(refund) == "needs approval refund Refund an order. order integer"
+    shown, _ = DisplayFormatter().format(refund)
+    assert shown["text/html"] == rai.Registry([refund])["refund"]._repr_html_()
+
+
 def test_markup_stays_text_in_a_browser(page):
     schema = {"type": "object", "properties": {MARKUP: {"description": MARKUP, "const": MARKUP}}}
     schema["properties"]["anything"] = True
