@@ -1,13 +1,11 @@
 """Options: declared once, checked once, and laid over each other by client, chat and request."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple
 
-from typing_extensions import TypedDict, TypeVar
+from typing_extensions import TypedDict, TypeForm, TypeVar
 
 from .._models.dialect import THINKING_BUDGETS
 from .._models.model import Model
@@ -18,9 +16,6 @@ from .._values.jsontext import Json, dumps, loads, shorten
 from .._values.messages import ToolCall
 from .._values.transcript import Transcript
 from .output import Output
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
 
 T = TypeVar("T", default=Any)
 ToolLike = Tool | Callable[..., object]
@@ -112,7 +107,7 @@ class Settings(NamedTuple):
     extra_headers: Mapping[str, str] | None = None
     keyless: bool = False
 
-    def updated(self, options: Mapping[str, Any], find_model: Callable[[Any], Model]) -> Settings:
+    def updated(self, options: Mapping[str, Any], find_model: Callable[[Any], Model]) -> "Settings":
         """These settings with `options` laid over them."""
         changes: dict[str, Any] = {}
         for name, value in options.items():

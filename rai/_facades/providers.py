@@ -12,7 +12,6 @@ from .._models.presets import PRESETS, Preset
 from .._models.remote import RemoteModel
 from .._values.errors import SetupError
 from .._values.jsontext import shorten
-from .codex import login_headers
 from .keys import Key, variable
 
 _EXAMPLE = '"openai:gpt-6-luna", "anthropic:claude-haiku-5-5" or "ollama:llama3.2"'
@@ -101,6 +100,8 @@ def codex_model(
         raise SetupError('codex_model takes the name of a model, such as "gpt-6-astra".')
     preset = PRESETS["codex"]
     url = _clean_url(preset.url if base_url is None else base_url, "base_url=", preset)
+    from .codex import login_headers
+
     credentials = partial(login_headers, auth_path)
     return RemoteModel("codex", name.strip(), url, preset.dialect, frozenset(), credentials)
 

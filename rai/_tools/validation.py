@@ -294,6 +294,8 @@ def _extended(draft: Any, plain: bool) -> Any:
             yield from validator.descend(value, schema, path=step)
             return
         for keyword, rule in schema.items():
+            if keyword == "type" and type(rule) is str and validator.is_type(value, rule):
+                continue
             if check := keywords.get(keyword):
                 for error in check(validator, rule, value, schema) or ():
                     if not isinstance(error.validator, str | None):

@@ -5,8 +5,6 @@ exception ends a run, the driver just stops stepping it. Every `until` is a time
 clock, or `None` for no limit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
