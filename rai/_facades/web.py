@@ -26,10 +26,12 @@ class _Base:
         self._sent = False
 
     def _frame(self, event: Event) -> bytes:
+        # An `EventSource` reconnects when a body ends, which would start the run again.
+        field = "" if self._sent else f"retry: {2**31 - 1}\n"
         self._sent = True
         if isinstance(event, ToolFinished) and not self._results:
             event = replace(event, result="")
-        return f"data: {event.to_json()}\n\n".encode()
+        return f"data: {event.to_json()}\n{field}\n".encode()
 
     def _failure_frame(self, error: Exception) -> bytes:
         """The status is long sent, so the cause goes to the log and only its kind to the page."""

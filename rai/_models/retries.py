@@ -22,7 +22,7 @@ def ask(model: Model, turn: Turn, max_retries: int, pace: Pace | None) -> Steps[
     """Get a reply that is not empty, or raise the last attempt's error."""
     attempt = 0
     while True:
-        if pace:
+        if pace and not turn.keyless:
             yield from _keep(pace, turn)
         try:
             reply = yield from model.answer(turn)
@@ -37,7 +37,8 @@ def ask(model: Model, turn: Turn, max_retries: int, pace: Pace | None) -> Steps[
             delay = yield from _within(delay, turn, error)
             attempt += 1
             yield Retrying(attempt, type(error).__name__, delay.high)
-            yield delay
+            if not turn.keyless:  # A replay has no server to wait for.
+                yield delay
         else:
             return reply
 

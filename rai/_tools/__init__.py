@@ -2,11 +2,12 @@
 
 from .definition import Tool
 from .functions import as_tool, tool
+from .issues import Violation
 from .registry import Registry, Toolset
 from .results import Unencodable, encode_result
 from .shape import Shape, shape_of
 from .signatures import ToolContext
-from .validation import Violation, map_schemas
+from .validation import map_schemas
 
 __all__ = [
     "Registry",

@@ -9,9 +9,10 @@ from math import isfinite
 from typing import Any
 
 from . import formats
+from .issues import quote, violation
 from .nodes import Node, union
 from .scopes import Unsupported
-from .validation import Checker, quote, violation
+from .validation import Checker
 
 _BOUNDS = {
     "ge": ("minimum", "at least"),

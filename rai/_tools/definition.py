@@ -14,8 +14,9 @@ from .._values.errors import ToolDefinitionError
 from .._values.jsontext import Json, shorten
 from .._values.messages import ToolCall
 from . import failures
+from .issues import quote, violation
 from .signatures import Signature, ToolContext
-from .validation import Checker, quote, violation
+from .validation import Checker
 from .written import checked_copy
 
 NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 from .._values.jsontext import Json
 from . import failures, formats
+from .issues import MAX_ISSUES, Fault, Violation, quote, violation
+from .keywords import memo
 from .scopes import Unsupported
-from .validation import MAX_ISSUES, Checker, Fault, Violation, memo, quote, violation
+from .validation import Checker
 
 Convert = Callable[[Any], Any]
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from .._values import jsontext
 from . import docstrings, failures
+from .issues import MAX_ISSUES, Fault, Violation
 from .nodes import Node
 from .scopes import Unsupported
-from .validation import MAX_ISSUES, Fault, Violation, map_schemas
+from .validation import map_schemas
 
 
 def is_pydantic(cls: object) -> bool:

@@ -10,8 +10,8 @@ from .._values import jsontext
 from .._values.errors import SetupError
 from .definition import NAME
 from .hints import Walk
+from .issues import violation
 from .scopes import Scope, Unsupported
-from .validation import violation
 
 
 class Shape:

@@ -1,67 +1,13 @@
-"""Validation by jsonschema, with issues that a model can act on, in time linear in the input."""
+"""Validation by jsonschema, with one kept validator to a schema."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
-from functools import cache
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from .._values import jsontext
-from .._values.errors import ToolArgumentIssue
-from .._values.jsontext import Json, shorten
-
-MAX_ISSUES = 50
-
-# What is known of each (schema, value) in the check under way, by their ids. Without it, a
-# recursive union would be tried once for every way of reaching it.
-memo: ContextVar[dict[tuple[int, int], Any]] = ContextVar("rai.memo")
-
-
-class Fault(NamedTuple):
-    """An issue whose path starts at the value in hand."""
-
-    path: tuple[str | int, ...]
-    keyword: str
-    message: str
-    expected: Any = None
-
-    def under(self, *path: str | int) -> Fault:
-        return Fault((*path, *self.path), *self[1:])
-
-
-class Violation(Exception):
-    """JSON that does not fit its schema or type."""
-
-    def __init__(self, faults: list[Fault]) -> None:
-        super().__init__(faults)
-        self.faults = faults[:MAX_ISSUES]
-
-    @property
-    def issues(self) -> list[ToolArgumentIssue]:
-        """The first 50 things that are wrong with it."""
-        return [
-            ToolArgumentIssue(_pointer(path), keyword, jsontext.well_formed(shorten(message, 500)))
-            for path, keyword, message, _ in self.faults
-        ]
-
-    def __str__(self) -> str:
-        return "; ".join(f"{issue.path or '/'}: {issue.message}" for issue in self.issues[:3])
-
-
-def violation(keyword: str, message: str) -> Violation:
-    return Violation([Fault((), keyword, message)])
-
-
-def _pointer(path: Iterable[str | int]) -> str:
-    steps = (shorten(str(step), 100).replace("~", "~0").replace("/", "~1") for step in path)
-    return jsontext.well_formed("".join(f"/{step}" for step in steps))
-
-
-def quote(value: object, limit: int = 80) -> str:
-    return shorten(jsontext.dumps(value), limit)
+from .._values.jsontext import Json
+from .issues import Violation, violation
+from .keywords import collect, memo, try_branch, validator_class
 
 
 def map_schemas(schema: Json, change: Callable[[Any], Any]) -> Json:
@@ -95,7 +41,7 @@ class Checker:
         token = memo.set({})
         try:
             try:
-                faults = _faults(validator.iter_errors(value))
+                faults = collect(validator.iter_errors(value))
             except RecursionError:
                 raise violation("depth", "The value is nested too deeply to check.") from None
             if faults:
@@ -106,7 +52,7 @@ class Checker:
 
     def fits(self, branch: Json, value: object) -> bool:
         """During `load`, whether a value fits one branch of a union in the schema."""
-        return not _try(self._validator, self._copies[id(branch)], value)
+        return not try_branch(self._validator, self._copies[id(branch)], value)
 
     def _build(self) -> Any:
         from jsonschema import Draft202012Validator, validators
@@ -121,7 +67,7 @@ class Checker:
             schema = _lean(self._schema, self._defs, copies)
             self._copies = copies
         # An empty registry has no way to fetch.
-        kind = _extended(draft, plain=self._defs is not None)
+        kind = validator_class(draft, plain=self._defs is not None)
         self._validator = kind(schema, registry=Registry())
         return self._validator
 
@@ -145,186 +91,3 @@ def _lean(schema: Any, defs: Json, copies: dict[int, Json]) -> Any:
         copy = copies[id(schema)] = {}
         copy.update(map_schemas(kept, lambda part: _lean(part, defs, copies)))
     return copies[id(schema)]
-
-
-def _faults(errors: Iterable[Any], branch: bool = False) -> list[Fault]:
-    faults: list[Fault] = []
-    for error in errors:
-        if isinstance(error.cause, Violation):
-            faults += [fault.under(*error.path) for fault in error.cause.faults]
-        else:
-            keyword, expected = error.validator or "not", error.validator_value
-            if keyword in ("type", "enum", "const"):
-                listed = isinstance(expected, list) and keyword != "const"
-                expected = expected if listed else [expected]
-                fault = _unexpected(tuple(error.path), keyword, error.instance, expected)
-            else:
-                message = error.message
-                if keyword not in ("required", "additionalProperties"):
-                    message = message.replace(repr(error.instance), quote(error.instance), 1)
-                    message += f" ({keyword} is {expected})" if "too " in message[-10:] else ""
-                fault = Fault(tuple(error.path), keyword, message)
-            if branch and _other_kind(fault):
-                return [fault]
-            faults.append(fault)
-        if len(faults) >= MAX_ISSUES:
-            break
-    return faults[:MAX_ISSUES]
-
-
-def _unexpected(path: tuple[Any, ...], keyword: str, value: object, expected: list[Any]) -> Fault:
-    wanted = f"one of {quote(expected, 400)}"
-    if keyword == "type":
-        wanted = f"of type {' or '.join(dict.fromkeys(map(str, expected)))}"
-    return Fault(path, keyword, f"{quote(value)} is not {wanted}", expected)
-
-
-def _other_kind(fault: Fault) -> bool:
-    """Whether it shows that a union's branch was not meant: by its type, or by its tag."""
-    if fault.keyword == "type":
-        return not fault.path
-    return len(fault.path) <= 1 and fault.keyword in ("enum", "const") and len(fault.expected) == 1
-
-
-def _try(validator: Any, branch: Any, value: object) -> list[Fault]:
-    kind = branch.get("type") if isinstance(branch, dict) else None
-    if isinstance(kind, str) and not validator.is_type(value, kind):
-        return [Fault((), "type", "", [kind])]
-    known, key = memo.get(), (id(branch), id(value))
-    if key not in known:
-        known[key] = _faults(validator.descend(value, branch), branch=True)
-    faults: list[Fault] = known[key]
-    return faults
-
-
-def _closest(tries: list[list[Fault]], value: Any) -> list[Fault]:
-    """The faults of the branch that was most likely meant."""
-
-    def distance(faults: list[Fault]) -> tuple[int, ...]:
-        near = [fault.keyword for fault in faults if len(fault.path) == 1]
-        other = _other_kind(faults[0])
-        names = near.count("required") + near.count("additionalProperties")
-        return other and faults[0].keyword == "type", other, names, "enum" in near, len(faults)
-
-    best = min(tries, key=distance)
-    path, keyword, *_ = best[0]
-    if not _other_kind(best[0]):
-        return best
-    alike = [faults[0] for faults in tries if faults[0][:2] == (path, keyword)]
-    expected = [option for fault in alike for option in fault.expected]
-    return [_unexpected(path, keyword, value[path[0]] if path else value, expected)]
-
-
-def _frozen(value: Any) -> object:
-    """A hashable stand-in, equal when JSON values are. Text keeps its hashes unguessable."""
-    if isinstance(value, dict):
-        return frozenset([(key, _frozen(item)) for key, item in value.items()])
-    if isinstance(value, list):
-        return tuple([_frozen(item) for item in value])
-    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-@cache
-def _extended(draft: Any, plain: bool) -> Any:
-    """A draft's validator, less the keywords that are slow or do not say which field is wrong.
-
-    A `plain` schema has no references or ids, so its parts need no scope of their own.
-    """
-    from jsonschema import ValidationError, validators
-
-    stock = draft.VALIDATORS
-
-    def any_of(validator: Any, branches: list[Any], value: Any, _: Json) -> Iterator[Exception]:
-        tries = []
-        for branch in branches:
-            if not (faults := _try(validator, branch, value)):
-                return
-            tries.append(faults)
-        yield ValidationError("", cause=Violation(_closest(tries, value)))
-
-    def one_of(validator: Any, branches: list[Any], value: Any, _: Json) -> Iterator[Exception]:
-        tries = [_try(validator, branch, value) for branch in branches]
-        if all(tries):
-            yield ValidationError("", cause=Violation(_closest(tries, value)))
-        elif tries.count([]) > 1:
-            yield ValidationError(f"{quote(value)} fits more than one of the alternatives")
-
-    def required(_: Any, names: list[str], value: Any, schema: Json) -> Iterator[Exception]:
-        for name in names if isinstance(value, dict) else ():
-            if name not in value:
-                yield ValidationError(f"{quote(name)} is required", path=[name])
-
-    def additional(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Exception]:
-        known, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
-        for name in value if isinstance(value, dict) and rule is not True else ():
-            if name in known or any(re.search(pattern, name) for pattern in patterns):
-                continue
-            if rule is False:
-                names = quote(list(islice(known, 50)), 300)
-                yield ValidationError(
-                    f"{quote(name)} is not one of the fields {names}", path=[name]
-                )
-            else:
-                yield from validator.descend(value[name], rule, path=name)
-
-    def names(validator: Any, rule: Any, value: Any, _: Json) -> Iterator[Exception]:
-        for name in value if isinstance(value, dict) else ():
-            yield from validator.descend(name, rule, path=name)
-
-    def unique(_: Any, wanted: bool, value: Any, schema: Json) -> Iterator[Exception]:
-        if wanted and isinstance(value, list) and len(set(map(_frozen, value))) < len(value):
-            yield ValidationError(f"{quote(value)} has repeated items")
-
-    def multiple(validator: Any, step: float, value: Any, _: Json) -> Iterator[Exception]:
-        from fractions import Fraction
-
-        # In binary floating point, 19.99 is no multiple of 0.01.
-        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-            yield ValidationError(f"{quote(value)} is not a multiple of {step}")
-
-    def pattern(_: Any, text: str, value: Any, schema: Json) -> Iterator[Exception]:
-        # Python's `$`, unlike that of JSON Schema, lets a last newline through.
-        exact = text[:-1] + r"\Z" if text.endswith("$") and text[-2:] != r"\$" else text
-        if isinstance(value, str) and not re.search(exact, value):
-            yield ValidationError(f"{quote(value)} does not match {text}")
-
-    def descend(validator: Any, value: Any, schema: Any, step: str | int) -> Iterator[Any]:
-        # The stock descent makes a new validator and resolver for every value.
-        if not isinstance(schema, dict):
-            yield from validator.descend(value, schema, path=step)
-            return
-        for keyword, rule in schema.items():
-            if keyword == "type" and type(rule) is str and validator.is_type(value, rule):
-                continue
-            if check := keywords.get(keyword):
-                for error in check(validator, rule, value, schema) or ():
-                    if not isinstance(error.validator, str | None):
-                        error.validator, error.validator_value = keyword, rule
-                        error.instance = value
-                    error.path.appendleft(step)
-                    yield error
-
-    def properties(validator: Any, rules: Json, value: Any, _: Json) -> Iterator[Exception]:
-        for name, rule in rules.items() if isinstance(value, dict) else ():
-            if name in value:
-                yield from descend(validator, value[name], rule, name)
-
-    def items(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Exception]:
-        if isinstance(value, list):
-            for index in range(len(schema.get("prefixItems", ())), len(value)):
-                yield from descend(validator, value[index], rule, index)
-
-    ours: Json = {
-        "pattern": pattern,
-        "anyOf": any_of,
-        "oneOf": one_of,
-        "required": required,
-        "additionalProperties": additional,
-        "propertyNames": names,
-        "uniqueItems": unique,
-        "multipleOf": multiple,
-    }
-    ours |= {"properties": properties, "items": items} if plain else {}
-    keywords = stock | {keyword: rule for keyword, rule in ours.items() if keyword in stock}
-    extend: Any = validators.extend
-    return extend(draft, keywords)

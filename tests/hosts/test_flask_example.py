@@ -53,7 +53,7 @@ def test_a_transcript_is_claimed_once_and_a_bad_request_does_not_spend_it(host, 
 
         first = requests.post(f"{url}/chats", timeout=30).json()["ticket"]
         paused = post(first, prompt="Book a hotel in Rome")
-        [call] = json.loads(paused.text.split("data: ")[-1])["tool_calls"]
+        [call] = json.loads(paused.text.split("data: ")[-1].partition("\n")[0])["tool_calls"]
         ticket = paused.headers["X-Ticket"]
         bad = [{}, {"prompt": " "}, {"prompt": 5}, {"approve": {"other": True}}, {"approve": []}]
         assert {post(ticket, **fields).status_code for fields in bad} == {400}

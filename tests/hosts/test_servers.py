@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -62,7 +63,7 @@ def test_every_request_gets_its_own_answer_and_its_tools_see_it(site, name, coun
             text = reply.read().decode()
         if route == "sse":
             assert reply.headers["Content-Type"] == "text/event-stream"
-            events = [rai.Event.from_json(line[6:]) for line in text.split("\n\n")[:-1]]
+            events = [rai.Event.from_json(line[6:]) for line in re.findall("(?m)^data: .*", text)]
             text = "".join(event.text for event in events if isinstance(event, rai.TextDelta))
             assert events[-1] == rai.Finished(text, rai.Usage(20, 10))
         assert text == f"{tool} {n} user{n}"

@@ -23,6 +23,9 @@ def read(body):
         return [frame async for frame in body]
 
     frames = list(body) if hasattr(body, "__iter__") else asyncio.run(gather())
+    frames = list(frames)
+    assert frames[0].endswith(b"\nretry: 2147483647\n\n"), "an EventSource would run it again"
+    frames[0] = frames[0].replace(b"retry: 2147483647\n", b"")
     for frame in frames:
         assert frame.startswith(b"data: ") and frame.splitlines()[1:] == [b""]
     return [rai.Event.from_json(frame[6:]) for frame in frames]

@@ -183,7 +183,7 @@ def test_equal_requests_get_their_replies_in_order_and_once(client, path, sleeps
     assert [real.generate("Go.").text for _ in range(2)] == ["First.", "Second."]
     played = player(client.mode, path)
     assert [played.generate("Go.").text for _ in range(2)] == ["First.", "Second."]
-    assert sleeps[:2] == sleeps[2:] and sleeps[0].low == 7
+    assert len(sleeps) == 2 and sleeps[0].low == 7  # Only the recording waited.
     with pytest.raises(rai.TransportError, match="used up"):
         played.generate("Go.")
 
