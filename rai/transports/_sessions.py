@@ -44,7 +44,8 @@ class Session:
         timeout = min(request.timeout, CONNECT_TIMEOUT), request.timeout
         options = {"timeout": timeout, "verify": verify, "cert": session.cert, "proxies": proxies}
         response: requests.Response = self._adapter(route).send(prepared, stream=True, **options)
-        for hook in prepared.hooks["response"]:
+        hooks: list[Any] = prepared.hooks["response"]
+        for hook in hooks:
             if (replaced := hook(response, stream=True, **options)) is not None:
                 response = replaced
         if not isinstance(response.raw, urllib3.HTTPResponse) or response.raw.closed:
