@@ -19,6 +19,7 @@ from .run import Run, failure
 
 MAX_PARALLEL = 128
 _UNKNOWN = "The tool started, but its result was lost. It may or may not have taken effect."
+_FAILED = "Tool %r failed. To choose what the model is told, raise rai.ToolError."
 
 log = logging.getLogger("rai")
 
@@ -184,7 +185,7 @@ class Round:
         if hook == "raise" and not expected:
             raise error
         if not expected:
-            yield Call(partial(log.error, "Tool %r failed.", call.name, exc_info=error))
+            yield Call(partial(log.error, _FAILED, call.name, exc_info=error))
         if callable(hook) and isinstance(text := (yield Call(hook, (error, call))), str):
             answer = worded(text)
         yield from self._record(call, answer)

@@ -41,3 +41,14 @@ class Decisions:
             except Unencodable as error:
                 raise SetupError(f"results[{key!r}] cannot be sent: {error}") from None
             self.answers[key] = Message("tool", parts, tool_call_id=key)
+
+    def check_tools(self, run: Run) -> None:
+        """Refuse to spend waiting calls on "no such tool" because `tools=` was forgotten."""
+        tools = run.settings.tools.current()
+        for call in run.waiting():
+            wanted = call.id in self.approved or not tools
+            if wanted and call.name not in tools and call.id not in self.answers:
+                raise SetupError(
+                    f"A call to {shorten(call.name)!r} waits, but there is no such tool here. "
+                    "Options are not in a transcript: give tools= again, or deny the call."
+                )

@@ -12,7 +12,7 @@ from .._models.model import Model
 from .._tools import Registry, Tool, Toolset, as_tool
 from .._values.errors import SetupError
 from .._values.events import Event
-from .._values.jsontext import Json, dumps, loads, shorten
+from .._values.jsontext import Json, dumps, is_text, loads, shorten
 from .._values.messages import ToolCall
 from .._values.transcript import Transcript
 from .output import Output
@@ -134,6 +134,8 @@ def _unknown(name: str) -> str:
 
     if name in ("api_key", "base_url", "transport"):
         return f"{name}= belongs to the client, not to a chat or a request."
+    if name in _METHODS:
+        return f"There is no option {name!r}. Use {_METHODS[name]}."
     known = sorted(Options.__optional_keys__)
     close = _ELSEWHERE.get(name) or next(iter(get_close_matches(name, known, 1)), None)
     guess = f"Did you mean {close!r}? " if close else ""
@@ -150,6 +152,12 @@ _ELSEWHERE = {
     "response_format": "output",
     "response_model": "output",
     "max_turns": "max_tool_rounds",
+}
+_METHODS = {
+    "stream": "client.stream(prompt)",
+    "messages": "the prompt, which may be a list of messages",
+    "message_history": "client.chat(messages)",
+    "max_concurrency": "concurrency= on client.map",
 }
 
 
@@ -185,9 +193,9 @@ def _seconds(value: Any) -> float:
 
 
 def _instructions(value: Any) -> str | None:
-    if not isinstance(value, str):
+    if not is_text(value):
         raise _Wants("a string")
-    return value if value.strip() else None
+    return str(value) if value.strip() else None
 
 
 def _reasoning(value: Any) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 from .._models.retries import Pace
 from .._values.effects import Call, Steps
 from .._values.errors import Error, Paused, SetupError
-from .._values.jsontext import dumps
+from .._values.jsontext import dumps, shorten
 from .._values.media import File, Image, Part
 from .._values.messages import Message, ToolCall
 from .._values.transcript import Transcript
@@ -57,10 +57,10 @@ class Run:
         self.memo: dict[Any, Any] = {}
         self._ids: set[str] = set()
         self._open: set[str] = set()
-        if isinstance(history, str | bytes) or not isinstance(history, Iterable):
+        if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
             raise SetupError(
                 f"A transcript is needed, not {type(history).__name__}: pass error.messages, "
-                "response.messages or rai.Transcript.from_json(text)."
+                "response.messages or rai.Transcript.from_json(saved). A prompt goes to generate()."
             )
         self._load(history)
 
@@ -97,7 +97,8 @@ class Run:
             if not isinstance(message, Message):
                 raise SetupError(
                     "A prompt is a string, a list of strings and media, or a list of rai.Message "
-                    f"such as rai.Message.user(text); item {number} is {type(message).__name__}."
+                    f"such as rai.Message.user(text); item {number} of this one is "
+                    f"{type(message).__name__}: {shorten(repr(message), 40)}."
                 )
             if flaw := self._flaw(message):
                 raise SetupError(f"Message {number} {flaw}.")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -30,18 +29,27 @@ class Batch:
         concurrency: int,
         tool: ToolLike | str | None,
         on_result: OnResult,
+        on_stop: Callable[[list[Any]], None],
     ) -> None:
-        if isinstance(prompts, str | bytes | Transcript) or not isinstance(prompts, Iterable):
-            raise SetupError("map takes a list of prompts. For a single one, use generate.")
+        # Iterating a mapping or a table would answer its keys.
+        keyed = isinstance(prompts, Mapping) or hasattr(prompts, "columns")
+        if (
+            keyed
+            or isinstance(prompts, str | bytes | Transcript)
+            or not isinstance(prompts, Iterable)
+        ):
+            raise SetupError(
+                f"map takes a list of prompts, not a {type(prompts).__name__}. Pass one column of "
+                "a table, or a dict's .values(). For a single prompt, use generate."
+            )
         if type(concurrency) is not int or concurrency < 1:
             raise SetupError(f"concurrency= takes a whole number from 1 up, not {concurrency!r}.")
-        self._planner, self._on_result = planner, on_result
+        self._planner, self._on_result, self._on_stop = planner, on_result, on_stop
         self._tool = None if tool is None else planner.find_tool(tool)
         self._prompts = list(prompts)
         self._indexes = iter(range(len(self._prompts)))
         self._running: dict[int, Run] = {}
         self._pace = Pace()
-        self._lock = threading.Lock()
         self._stopped = False
         self._bar: Any = None
         self.workers = min(concurrency, len(self._prompts))
@@ -76,27 +84,33 @@ class Batch:
         # A traceback would keep the whole run alive.
         self.results[index] = result.with_traceback(None) if isinstance(result, Error) else result
         self._running.pop(index, None)
-        with self._lock:
-            if self._bar is not None:
-                self._bar.update()
-            if self._on_result:
-                self._on_result(index, result)
+        self._finished(index)
+
+    def announce(self, index: int) -> None:
+        """Tell the caller of a result, in the caller's own thread."""
+        if self._bar is not None:
+            self._bar.update()
+        if self._on_result:
+            self._on_result(index, self.results[index])
 
     @contextmanager
-    def underway(self) -> Iterator[None]:
-        """Show progress, and put the results so far on whatever exception ends the batch."""
-        self._bar = _progress_bar(len(self._prompts))
+    def underway(self, finished: Callable[[int], object]) -> Iterator[None]:
+        """Show progress, and put the results so far on whatever exception ends the batch.
+
+        Workers call `finished` with each index, which must lead to `announce`.
+        """
+        self._finished, self._bar = finished, _progress_bar(len(self._prompts))
         try:
             yield
         except BaseException as error:
             self._stopped = True
-            vars(error)["results"] = [
+            vars(error)["results"] = results = [
                 self._unfinished(index) if result is None else result
                 for index, result in enumerate(self.results)
             ]
+            self._on_stop(results)
             vars(error).setdefault("__notes__", []).append(
-                "The results so far are in this exception's .results "
-                "(in a notebook: sys.last_value.results)."
+                "The results so far are in client.partial_results, and in this error's .results."
             )
             raise
         finally:

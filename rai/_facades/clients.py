@@ -27,11 +27,20 @@ class _Base:
     def __init__(self, models: Models, transport: object, options: CommonOptions[Any]) -> None:
         settings = Settings(models.default, keyless=not getattr(transport, "needs_key", True))
         self._planner = Planner(models, settings).under(options)
+        self._partial_results: list[Any] = []
 
     @property
     def model(self) -> Model:
         """The model that requests use unless they name another."""
         return self._planner.settings.model
+
+    @property
+    def partial_results(self) -> list[Any]:
+        """The results of the last `map` that was interrupted, as on its exception's `.results`."""
+        return self._partial_results
+
+    def _keep(self, results: list[Any]) -> None:
+        self._partial_results = results
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model.provider}:{self.model.name}>"
@@ -163,9 +172,11 @@ class Client(_Base):
         Args:
             concurrency: How many run at once. Tools run in the workers' threads.
             tool: Makes each a `call_tool` in place of a `generate`.
-            on_result: Called with each index and result as it finishes, one at a time.
+            on_result: Called in your thread with each position and result, as it finishes.
         """
-        batch = Batch(self._planner.under(options), prompts, concurrency, tool, on_result)
+        batch = Batch(
+            self._planner.under(options), prompts, concurrency, tool, on_result, self._keep
+        )
         return self._runner.map(batch)
 
     def close(self) -> None:
@@ -271,7 +282,9 @@ class AsyncClient(_Base):
         **options: Unpack[Options[Any]],
     ) -> list[Any]:
         """See `Client.map`."""
-        batch = Batch(self._planner.under(options), prompts, concurrency, tool, on_result)
+        batch = Batch(
+            self._planner.under(options), prompts, concurrency, tool, on_result, self._keep
+        )
         return await self._runner.map(batch)
 
     async def aclose(self) -> None:

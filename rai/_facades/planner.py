@@ -89,7 +89,9 @@ class Planner:
         def steps(run: Run) -> Steps[None]:
             if not run.messages:
                 raise SetupError("There is nothing to resume: the transcript is empty.")
-            return converse(run, Decisions(run, approve, results), stream=stream)
+            decisions = Decisions(run, approve, results)
+            decisions.check_tools(run)
+            return converse(run, decisions, stream=stream)
 
         return self._plan(steps, options, messages, ())
 

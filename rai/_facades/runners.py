@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from inspect import iscoroutinefunction
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, cast
 
 from .. import transports
@@ -13,6 +14,8 @@ from .planner import Plan, R
 from .streams import AsyncStream, Stream
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from ..transports import AsyncTransport, HttpxTransport, RequestsTransport, Transport
 
 
@@ -42,7 +45,7 @@ class Runner:
         return cast("R", plan.run.result)
 
     def map(self, batch: Batch) -> list[Any]:
-        from concurrent.futures import as_completed
+        news: SimpleQueue[int | Future[None]] = SimpleQueue()
 
         def work() -> None:
             for index, plan in batch.plans():
@@ -52,9 +55,13 @@ class Runner:
                     result = error
                 batch.record(index, result)
 
-        with batch.underway():
-            for worker in as_completed([workers.submit(work) for _ in range(batch.workers)]):
-                worker.result()
+        with batch.underway(news.put):
+            for _ in range(batch.workers):
+                workers.submit(work).add_done_callback(news.put)
+            for _ in range(batch.workers):
+                while isinstance(item := news.get(), int):
+                    batch.announce(item)
+                item.result()
         return batch.results
 
     def close(self) -> None:
@@ -104,7 +111,7 @@ class AsyncRunner:
                 await asyncio.sleep(0)  # A run on an in-process model never lets the loop turn.
 
         tasks = [asyncio.create_task(work()) for _ in range(batch.workers)]
-        with batch.underway():
+        with batch.underway(batch.announce):
             try:
                 await asyncio.gather(*tasks)
             finally:

@@ -77,6 +77,8 @@ def failure(
         kind = RateLimited
     elif status < 400:
         advice = "Redirects are not followed: give the final address as base_url=."
+    elif status == 404:
+        advice = "Check the model's name and the base URL, which often ends in /v1."
     if not advice and (override := headers.get("x-should-retry")) in ("true", "false"):
         retryable = override == "true"
     ids = [*map(headers.get, _REQUEST_IDS), document.get("request_id")]

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypedDict, TypeVar, ov
 from typing_extensions import Unpack
 
 from .._values.errors import ToolDefinitionError
-from .._values.jsontext import Json, shorten
+from .._values.jsontext import Json, is_text, shorten
 from . import docstrings
 from .definition import Approval, Form, Tool, check_options, layers
 from .scopes import Unsupported, parameters
@@ -73,7 +73,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """
     if function is None:
         return partial(tool, **options)
-    given = {option: value for option, value in options.items() if value is not None}
+    given = {k: str(v) if is_text(v) else v for k, v in options.items() if v is not None}
     check_options(_label(function), given)
     if isinstance(function, staticmethod | classmethod):
         inner = _decorate(function.__func__, given, isinstance(function, classmethod))

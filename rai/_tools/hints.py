@@ -120,7 +120,8 @@ class Walk:
             return node
         name = hint.__qualname__ if type(hint) is type else repr(hint)
         raise Unsupported(
-            f"the type {name} has no JSON form. Use a type that has, such as str or a dataclass"
+            f"the type {name} has no JSON form. Use a type that has, such as str, a dataclass "
+            "or a Literal. What the model must not choose comes by rai.ToolContext or a partial"
         )
 
     def _class(self, hint: Any, cls: Any, arguments: tuple[Any, ...], scope: Scope) -> Node | None:
@@ -236,7 +237,8 @@ class Walk:
         for name, hint, scope, default, optional in fields:
             try:
                 if hint is EMPTY:
-                    raise Unsupported(f"it has no type hint. Add one, as in `{name}: str`")
+                    likely = "rai.ToolContext" if name in ("ctx", "context") else "str"
+                    raise Unsupported(f"it has no type hint. Add one, as in `{name}: {likely}`")
                 node = self.node(hint, scope)
                 hint, marks = _unwrap(hint, scope)
                 if constraints.is_field(default):

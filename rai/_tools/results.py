@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
@@ -28,6 +29,8 @@ class Unencodable(Exception):
 
 def encode_result(value: object, max_chars: int) -> tuple[Part, ...]:
     """A string as it is, media as media and all else as JSON, with text cut at `max_chars`."""
+    if not isinstance(value, str) and jsontext.is_text(value):
+        value = str(value)
     items = [value]
     if not isinstance(value, str | Media):
         try:
@@ -115,7 +118,7 @@ class _Encoder:
                 key = self.plain(key, depth + 1, lazy)
                 key = key if isinstance(key, str) else _json(key)
             if key in result:
-                raise Unencodable(_SAME_KEYS)
+                raise _same_keys(key)
             if isinstance(item, Media):
                 raise Unencodable(_MISPLACED)
             result[key] = self.plain(item, depth, lazy)
@@ -123,7 +126,11 @@ class _Encoder:
 
 
 _MISPLACED = "An image or file must be the whole result, or an item of a list that is."
-_SAME_KEYS = "Two keys of one mapping in the result are the same in JSON."
+
+
+def _same_keys(key: object) -> Unencodable:
+    name = jsontext.shorten(repr(key), 40)
+    return Unencodable(f"The result has two keys or columns named {name}. Rename one.")
 
 
 def _simplify(value: Any) -> Any:
@@ -143,6 +150,8 @@ def _simplify(value: Any) -> Any:
         return (value.astype(cast) if cast else value).tolist()
     if isinstance(value, str):
         return str.__str__(value)
+    if jsontext.is_text(value):
+        return str(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, bytes | bytearray | memoryview):
@@ -170,7 +179,7 @@ def _simplify(value: Any) -> Any:
     elif isinstance(value, Mapping) or (hasattr(cls, "keys") and not opaque):
         keys = list(value.keys())
         if len(set(keys)) < len(keys):
-            raise Unencodable(_SAME_KEYS)
+            raise _same_keys(Counter(keys).most_common(1)[0][0])
         return {key: value[key] for key in keys}
     elif isinstance(value, Iterable) and not opaque and not inspect.isawaitable(value):
         return value
@@ -178,5 +187,5 @@ def _simplify(value: Any) -> Any:
         value.close()
     raise Unencodable(
         f"The result holds a value of type {cls.__name__}, which has no JSON form. "
-        "Return a string, a dict or a dataclass."
+        "Return a string, a dict or a dataclass; for a database row, the fields to show."
     )

@@ -98,5 +98,10 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def is_text(value: object) -> bool:
+    """Whether it is a string or stands for one, as a lazy translation does."""
+    return hasattr(type(value), "casefold")
+
+
 def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."

@@ -118,7 +118,7 @@ class Message:
 
     def __repr__(self) -> str:
         media = [repr(part) for part in self.parts if not isinstance(part, str)]
-        calls = [f"{call.name!r}()" for call in self.tool_calls]
+        calls = [repr(shorten(f"{call.name}({call.raw})")) for call in self.tool_calls]
         text = [repr(shorten(self.text, 60))] if self.text else []
         return f"<Message {shorten(' '.join([self.role, *text, *media, *calls]), 120)}>"
 

@@ -47,7 +47,13 @@ def _dump_part(part: Part) -> str | Json:
     return {"type": kind, "media_type": part.media_type, "name": part.name, "data": part.base64()}
 
 
-def load(text: str | bytes) -> list[Message]:
+def load(text: str | bytes | Json) -> list[Message]:
+    if isinstance(text, dict):  # As a database's JSON column gives it back.
+        text = json.dumps(text, default=repr)
+    if isinstance(text, str) and text.startswith("<Transcript "):
+        raise UnreadableTranscript(
+            "This is a transcript's repr. Save transcript.to_json() instead."
+        )
     if not isinstance(text, str | bytes | bytearray | memoryview):
         raise UnreadableTranscript(
             f"from_json takes the text that to_json() gave, not {type(text).__name__}."

@@ -7,7 +7,7 @@ from typing import overload
 
 from . import saved
 from .errors import Error
-from .jsontext import shorten
+from .jsontext import Json, shorten
 from .messages import Message
 
 
@@ -17,6 +17,8 @@ class Transcript(Sequence[Message]):
     __slots__ = ("_messages",)
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
+        if isinstance(messages, str | dict):
+            raise TypeError("A Transcript is made of messages. To open a saved one, use from_json.")
         self._messages = tuple(messages)
 
     def last(self, n: int) -> Transcript:
@@ -31,8 +33,8 @@ class Transcript(Sequence[Message]):
         return saved.dump(self._messages)
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Transcript:
-        """Open what `to_json` wrote.
+    def from_json(cls, text: str | bytes | Json) -> Transcript:
+        """Open what `to_json` wrote, as text or already parsed.
 
         Raises:
             UnreadableTranscript: It is damaged, or was written by a newer release.

@@ -2,6 +2,7 @@ import json
 import logging
 import pickle
 import sqlite3
+from collections import UserString
 from dataclasses import dataclass
 from datetime import date
 
@@ -232,6 +233,20 @@ def test_an_unencodable_result_says_that_the_tool_ran(client):
     )
     assert error["type"] == "tool_result_encoding"
     assert "did run" in error["message"]
+
+
+def test_a_lazy_string_is_text_and_not_a_list_of_letters(client):
+    yes = UserString("Yes")
+    answers = iter([yes, {"status": yes}])
+
+    @rai.tool(description=yes)
+    def status():
+        return next(answers)
+
+    model = ScriptedModel([[call("status")] * 2, "Done"])
+    messages = client(model, tools=[status], instructions=yes).generate("Go").messages
+    assert [message.text for message in messages[2:4]] == ["Yes", '{"status":"Yes"}']
+    assert type(model.requests[0].instructions) is type(status.description) is str
 
 
 def test_a_lone_surrogate_crashes_nothing(client, provider):

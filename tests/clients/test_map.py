@@ -27,6 +27,13 @@ def bulk(request):
     return run
 
 
+class Table:
+    columns = ("text",)
+
+    def __iter__(self):
+        return iter(self.columns)
+
+
 def echo(request):
     if (text := request.messages[0].text) == "13":
         raise rai.ProviderError("Unlucky.", status=400)
@@ -43,6 +50,16 @@ def test_results_keep_their_order_and_a_failure_costs_only_its_own(bulk):
     assert (type(results[7]), results[13].messages[0].text) == (rai.SetupError, "13")
     assert seen == dict(enumerate(results))
     assert bulk(ScriptedModel([]), []) == []
+
+
+def test_results_are_announced_in_the_callers_thread(bulk):
+    threads = []
+    bulk(
+        ScriptedModel(echo),
+        ["a", "b"],
+        on_result=lambda *_: threads.append(threading.get_ident()),
+    )
+    assert threads == [threading.get_ident()] * 2
 
 
 def test_a_tool_classifies(bulk):
@@ -67,7 +84,15 @@ def test_concurrency_is_reached_and_not_passed(bulk):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"prompts": "one"}, {"concurrency": 0}, {"tool": "no"}, {"timeout": 0}]
+    "bad",
+    [
+        {"prompts": "one"},
+        {"prompts": {"key": "Go"}},
+        {"prompts": Table()},
+        {"concurrency": 0},
+        {"tool": "no"},
+        {"timeout": 0},
+    ],
 )
 def test_what_would_fail_every_prompt_raises_at_once(bulk, bad):
     with pytest.raises(rai.SetupError):
@@ -118,14 +143,16 @@ def test_ctrl_c_returns_at_once_with_the_finished_results():
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         release.wait(60)
 
+    client = rai.Client(ScriptedModel(hanging_at_two), tools=[hang])
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as caught:
-            rai.Client(ScriptedModel(hanging_at_two), tools=[hang]).map(list("0123"), concurrency=1)
+            client.map(list("0123"), concurrency=1)
     finally:
         signal.signal(signal.SIGINT, handler)
         release.set()
     check_interrupted(caught.value.results)
+    assert client.partial_results is caught.value.results
 
 
 def test_cancellation_keeps_the_finished_results():

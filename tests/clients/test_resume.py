@@ -146,6 +146,14 @@ def test_bad_decisions_are_refused_with_the_transcript(client, bank, decisions, 
     assert (caught.value.messages, bank.log) == (waiting("look"), [])
 
 
+def test_a_forgotten_tool_does_not_use_up_a_waiting_call(client, bank):
+    either = client(ScriptedModel(["Fine."]))
+    for options in ({}, {"tools": [bank.look], "approve": {"c1": True}}):
+        with pytest.raises(rai.SetupError, match="give tools= again"):
+            either.resume(waiting("pay", amount=500), **options)
+    assert either.resume(waiting("pay", amount=500), approve={"c1": False}).text == "Fine."
+
+
 def test_only_resume_runs_calls_from_a_transcript_and_it_validates_them(client, bank):
     either = client(ScriptedModel(["One", "Two"]), tools=bank.tools)
     for history in (waiting("look"), [*waiting("look"), rai.Message.user("More")]):

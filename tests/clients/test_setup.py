@@ -83,7 +83,7 @@ def test_the_nearest_option_wins_and_none_restores_the_default(client):
         (None, "NoneType"),
         (b"Go", "bytes"),
         ([{"role": "user", "content": "Go"}], r"rai\.Message\.user"),
-        ([USER, "More"], "item 2 is str"),
+        ([USER, "More"], "item 2 of this one is str"),
         ([USER, ANSWER], "end with an answer"),
         ([USER, RESULT], "no such call"),
         ([USER, ASKING, RESULT, RESULT], "no such call"),

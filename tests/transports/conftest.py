@@ -129,6 +129,12 @@ def drive(request):
     if driver.given is not None:
         driver.close(driver.given)
     driver.wait(driver.loop.shutdown_asyncgens())
+    for _ in range(200):  # Closing TLS waits for the server's answer.
+        if not any(
+            t.get_extra_info("socket").fileno() >= 0 for t in driver.loop._transports.values()
+        ):
+            break
+        driver.wait(asyncio.sleep(0.01))
     driver.wait(driver.loop.shutdown_default_executor())
     driver.loop.close()
 
