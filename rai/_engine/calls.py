@@ -79,7 +79,7 @@ class Round:
         if tool.handler is None:
             return None
         guard = False if self._decisions and call.id in self._decisions.approved else tool.approval
-        if (yield Call(guard, (call.arguments,))) if callable(guard) else guard:
+        if (yield Call(guard, (tool.asked(call),))) if callable(guard) else guard:
             return None
         # A plain tool keeps the caller's thread even under a deadline: its connections live there.
         stays = alone and run.until is None if tool.is_async else not tool.parallel

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._models.model import Turn, is_blank
 from .._models.retries import ask
-from .._tools import Tool, Violation
+from .._tools import Tool
 from .._values.effects import NOW, Call, Steps
 from .._values.errors import (
     InvalidOutput,
@@ -38,10 +39,9 @@ def converse(
     """Advance a run to its `Response`. With `once`, take one turn and run nothing."""
     settings, output = run.settings, run.settings.output
     yield from _begin(run)
-    # Pauses and failures do not renew the allowance of rounds. Resuming from the limit does.
-    allowed = settings.max_tool_rounds
-    if run.round > allowed and run.waiting():
-        allowed += run.round - 1
+    # Rounds are allowed in lots. Resuming at the limit gets a new lot; a pause does not.
+    lot = settings.max_tool_rounds
+    allowed = lot and max(math.ceil(run.round / lot), 1) * lot
 
     value = None
     corrections: list[Message] = []
@@ -53,7 +53,7 @@ def converse(
             if run.round > allowed:
                 raise ToolLoopLimitExceeded(
                     f"The model asked for tools again after {run.round - 1} rounds. Those calls "
-                    "did not run. Allow more with resume(error.messages, max_tool_rounds=n)."
+                    "did not run. Raise max_tool_rounds=, and go on with resume(error.messages)."
                 )
             yield from Round(run, settings.tools.current(), decisions).steps()
             decisions = None
@@ -105,8 +105,8 @@ def force(run: Run, tool: Tool) -> Steps[None]:
         raise MultipleToolCalls(message, reply=reply, count=len(calls))
     try:
         arguments = tool.check(calls[0])
-    except Violation as violation:
-        raise invalid(f"The arguments of {tool.name}", reply, violation.issues) from None
+    except Exception as error:
+        raise invalid(f"The arguments of {tool.name}", reply, error) from None
     yield from _accept(run, turn, reply)
     run.result = arguments
     yield Finished(reply.text, sum(run.spent, NO_USAGE))

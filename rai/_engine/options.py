@@ -12,6 +12,7 @@ from .._models.model import Model
 from .._tools import Registry, Tool, Toolset, as_tool
 from .._values.errors import SetupError
 from .._values.events import Event
+from .._values.http import is_secret
 from .._values.jsontext import Json, dumps, is_text, loads, shorten
 from .._values.messages import ToolCall
 from .._values.transcript import Transcript
@@ -123,9 +124,14 @@ class Settings(NamedTuple):
         changes["tools"] = self.tools if tools is None else Toolset(tools)
         if extra is not None:
             changes["tools"] = Toolset([changes["tools"], Toolset(extra)])
-        for name in ("extra_body", "extra_headers"):
-            if changes.get(name) and getattr(self, name):
-                changes[name] = getattr(self, name) | changes[name]
+        headers = self.extra_headers
+        if headers and changes.get("model", self.model).provider != self.model.provider:
+            # Like `api_key`, a key in a header serves one provider alone.
+            headers = {name: text for name, text in headers.items() if not is_secret(name)}
+            changes.setdefault("extra_headers", headers)
+        for name, inherited in (("extra_body", self.extra_body), ("extra_headers", headers)):
+            if changes.get(name) and inherited:
+                changes[name] = {**inherited, **changes[name]}
         return self._replace(**changes)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._models.model import Format
-from .._tools import Violation, shape_of
+from .._tools import Violation, describe, shape_of, violation
 from .._values.errors import InvalidOutput, ToolArgumentIssue
 from .._values.jsontext import dumps, loads
 from .._values.messages import Message
@@ -38,14 +38,14 @@ class Output:
         try:
             value = loads(text)
         except ValueError as error:
-            issue = ToolArgumentIssue("", "json", f"The answer is not JSON: {error}")
-            raise invalid("The answer", reply, [issue]) from None
+            unread = violation("json", f"The answer is not JSON: {error}")
+            raise invalid("The answer", reply, unread) from None
         if self._boxed and isinstance(value, dict) and value.keys() == {"value"}:
             value = value["value"]
         try:
             return self._shape.load(value)
-        except Violation as violation:
-            raise invalid("The answer", reply, violation.issues) from None
+        except Exception as error:
+            raise invalid("The answer", reply, error) from None
 
     def correction(self, error: InvalidOutput) -> Message:
         return Message.user(
@@ -54,9 +54,13 @@ class Output:
         )
 
 
-def invalid(what: str, reply: Message, issues: Sequence[ToolArgumentIssue]) -> InvalidOutput:
+def invalid(what: str, reply: Message, error: Exception) -> InvalidOutput:
+    """`error` is a `Violation`, or what the constructor of one of the user's classes raised."""
+    if not isinstance(error, Violation):
+        error = violation("value", describe(error, None))
+    issues = error.issues
     message = f"{what} did not fit the schema:\n{_listed(issues)}"
-    return InvalidOutput(message, reply=reply, issues=list(issues))
+    return InvalidOutput(message, reply=reply, issues=issues)
 
 
 def _listed(issues: Sequence[ToolArgumentIssue]) -> str:

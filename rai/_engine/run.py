@@ -49,7 +49,7 @@ class Run:
     active = True
     round = 0
 
-    def __init__(self, settings: Settings, history: Iterable[Message] = ()) -> None:
+    def __init__(self, settings: Settings, history: Iterable[Message] | Run = ()) -> None:
         self.settings = settings
         self.messages: list[Message] = []
         self.answers: dict[str, Message] = {}
@@ -57,6 +57,13 @@ class Run:
         self.memo: dict[Any, Any] = {}
         self._ids: set[str] = set()
         self._open: set[str] = set()
+        if isinstance(history, Run):  # Its messages are checked already.
+            self.messages, self.answers = history.messages.copy(), history.answers.copy()
+            self._ids, self._open = history._ids.copy(), {call.id for call in self.calls}
+            self.round = history.round
+            # What the model has encoded still holds, unless an interrupt caught it half done.
+            self.memo = {} if history.error else history.memo
+            return
         if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
             raise SetupError(
                 f"A transcript is needed, not {type(history).__name__}: pass error.messages, "

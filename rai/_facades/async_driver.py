@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
 from inspect import isawaitable
@@ -31,6 +32,7 @@ from .jobs import run_async_job, run_job, take_outcome
 
 # How long cancelled tools get to clean up before the run returns without them.
 _GRACE_SECONDS = 0.25
+_COUNTS_CANCELS = sys.version_info >= (3, 13)
 
 
 async def drive(
@@ -142,7 +144,8 @@ class _Driver:
 
 async def _inline(step: Start) -> Outcome:
     """Run a tool in the caller's task. If the tool swallows a cancellation, the run still ends."""
-    cancellations = getattr(asyncio.current_task(), "cancelling", int)  # From Python 3.11.
+    # Before Python 3.13, a `TaskGroup` with a failing child leaves this count raised.
+    cancellations = getattr(asyncio.current_task(), "cancelling", int) if _COUNTS_CANCELS else int
     before = cancellations()
     outcome = await run_async_job(step)
     if cancellations() > before and not isinstance(outcome.result, asyncio.CancelledError):

@@ -55,7 +55,7 @@ class Batch:
         self.workers = min(concurrency, len(self._prompts))
         self.results: list[Any] = [None] * len(self._prompts)
 
-    def plans(self) -> Iterator[tuple[int, Plan[Any]]]:
+    def plans(self) -> Iterator[tuple[int, Plan[Any] | Error]]:
         """One worker's share. It must `record` each before it takes the next."""
         for index in self._indexes:
             if self._stopped:
@@ -63,7 +63,7 @@ class Batch:
             try:
                 run, steps = self._plan(index)
             except Error as error:
-                self.record(index, error)
+                yield index, error
                 continue
             run.pace, self._running[index] = self._pace, run
             # A thread cannot be cancelled, so each run looks before it sends or starts anything.
@@ -84,22 +84,17 @@ class Batch:
         # A traceback would keep the whole run alive.
         self.results[index] = result.with_traceback(None) if isinstance(result, Error) else result
         self._running.pop(index, None)
-        self._finished(index)
 
-    def announce(self, index: int) -> None:
-        """Tell the caller of a result, in the caller's own thread."""
+    def announce(self, index: int) -> object:
+        """Tell the caller of a result, in the caller's own thread. This may need awaiting."""
         if self._bar is not None:
             self._bar.update()
-        if self._on_result:
-            self._on_result(index, self.results[index])
+        return self._on_result(index, self.results[index]) if self._on_result else None
 
     @contextmanager
-    def underway(self, finished: Callable[[int], object]) -> Iterator[None]:
-        """Show progress, and put the results so far on whatever exception ends the batch.
-
-        Workers call `finished` with each index, which must lead to `announce`.
-        """
-        self._finished, self._bar = finished, _progress_bar(len(self._prompts))
+    def underway(self) -> Iterator[None]:
+        """Show progress, and put the results so far on whatever exception ends the batch."""
+        self._bar = _progress_bar(len(self._prompts))
         try:
             yield
         except BaseException as error:

@@ -43,11 +43,11 @@ class _Base(Generic[R]):
         """The conversation so far. `client.chat(messages)` restores a chat from it."""
         return self._run.transcript()
 
-    def _next(self, make: Callable[[Transcript], _Plan]) -> _Plan:
+    def _next(self, make: Callable[[Run], _Plan]) -> _Plan:
         last = self._run
         if last.active:
             raise SetupError(_BUSY, messages=last.transcript())
-        run, steps = make(last.transcript())
+        run, steps = make(last)
         return Plan(run, self._claiming(last, run, steps))
 
     def _claiming(self, last: Run, run: Run, steps: Steps[None]) -> Steps[None]:
@@ -56,7 +56,6 @@ class _Base(Generic[R]):
             if self._run is not last:
                 raise SetupError(_BUSY)
             self._run = run
-        run.memo = last.memo  # The history only grows, so what the model has encoded still holds.
         del last
         yield from steps
 

@@ -116,9 +116,7 @@ class _Driver:
 
     def start(self, step: Start) -> Outcome | None:
         if step.is_async:
-            from asyncio import run_coroutine_threadsafe
-
-            future = run_coroutine_threadsafe(run_async_job(step), workers.background_loop())
+            future = workers.schedule(partial(run_async_job, step))
         elif step.inline:
             return run_job(step)
         else:

@@ -16,6 +16,7 @@ class Key:
         self._preset = preset
         self._api_key = api_key
         self._from_environment = from_environment
+        self._address = variable(preset.url_variable)
 
     def __call__(self) -> Mapping[str, str]:
         preset = self._preset
@@ -23,6 +24,11 @@ class Key:
             return _header(next(iter(preset.keys.values())), key, "api_key=")
         if not self._from_environment:
             return {}
+        if variable(preset.url_variable) != self._address:
+            raise UnusableCredential(
+                f"{preset.url_variable} changed after this client was made, so the key may be "
+                "another server's. Set the variables first, as with load_dotenv(), then make it."
+            )
         # An empty api_key= never falls back to the environment, whose key may be another tenant's.
         for name, header in preset.keys.items() if self._api_key is None else ():
             if key := variable(name):

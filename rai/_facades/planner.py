@@ -58,7 +58,7 @@ class Planner:
         self,
         prompt: Prompt,
         options: Options,
-        history: Iterable[Message] = (),
+        history: Iterable[Message] | Run = (),
         *,
         stream: bool = False,
         once: bool = False,
@@ -79,7 +79,7 @@ class Planner:
 
     def resume(
         self,
-        messages: Iterable[Message],
+        messages: Iterable[Message] | Run,
         approve: Approve,
         results: Results,
         options: Options,
@@ -109,7 +109,7 @@ class Planner:
         self,
         make_steps: Callable[[Run], Steps[None]],
         options: Options,
-        history: Iterable[Message],
+        history: Iterable[Message] | Run,
         prompt: object,
     ) -> Plan[Any]:
         try:
@@ -127,5 +127,6 @@ class Planner:
 
 def _messages(given: object) -> list[Message]:
     """The messages in an argument, to go back on the error that refuses it."""
+    given = given.transcript() if isinstance(given, Run) else given
     items = given if isinstance(given, Transcript | list | tuple) else ()
     return [item for item in items if isinstance(item, Message)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inspect import iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, cast
 
@@ -50,17 +50,19 @@ class Runner:
         def work() -> None:
             for index, plan in batch.plans():
                 try:
-                    result = self.finish(plan)
+                    result = plan if isinstance(plan, Error) else self.finish(plan)
                 except Error as error:
                     result = error
                 batch.record(index, result)
+                news.put(index)
 
-        with batch.underway(news.put):
+        with batch.underway():
             for _ in range(batch.workers):
                 workers.submit(work).add_done_callback(news.put)
             for _ in range(batch.workers):
                 while isinstance(item := news.get(), int):
-                    batch.announce(item)
+                    if isawaitable(announcing := batch.announce(item)):
+                        workers.block_on(announcing)
                 item.result()
         return batch.results
 
@@ -104,14 +106,16 @@ class AsyncRunner:
         async def work() -> None:
             for index, plan in batch.plans():
                 try:
-                    result = await self.finish(plan)
+                    result = plan if isinstance(plan, Error) else await self.finish(plan)
                 except Error as error:
                     result = error
                 batch.record(index, result)
+                if isawaitable(announcing := batch.announce(index)):
+                    await announcing
                 await asyncio.sleep(0)  # A run on an in-process model never lets the loop turn.
 
         tasks = [asyncio.create_task(work()) for _ in range(batch.workers)]
-        with batch.underway(batch.announce):
+        with batch.underway():
             try:
                 await asyncio.gather(*tasks)
             finally:

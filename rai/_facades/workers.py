@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,8 +23,9 @@ T = TypeVar("T")
 IDLE_SECONDS = 10
 
 _idle: list[SimpleQueue[Any]] = []
-# By the loop thread that asked, if one did: an async tool that uses a sync client blocks its loop.
-_loops: dict[threading.Thread | None, AbstractEventLoop] = {}
+# One loop for each depth: an async tool that uses a sync client blocks the loop that it is on.
+_loops: dict[int, AbstractEventLoop] = {}
+_depth = ContextVar("rai.depth", default=0)
 _lock = threading.Lock()
 
 
@@ -73,22 +74,28 @@ def dismiss() -> None:
             _idle.pop().put(None)
 
 
-def background_loop() -> AbstractEventLoop:
-    """The loop on which sync clients run async tools. It is kept, as tools bind resources to it."""
+def schedule(work: Callable[[], Awaitable[T]], loop: AbstractEventLoop | None = None) -> Future[T]:
+    """Run `work` on another thread's loop, by default the one kept for sync clients' async tools.
+
+    That loop lasts, since tools bind resources to it. `work` must not raise what would stop it.
+    """
     import asyncio
 
-    thread = threading.current_thread()
-    asker = thread if thread.name == "rai-loop" else None
+    depth = _depth.get()
     with _lock:
-        if asker not in _loops:
-            loop = _loops[asker] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="rai-loop", daemon=True).start()
-        return _loops[asker]
+        if loop is None and depth not in _loops:
+            _loops[depth] = asyncio.new_event_loop()
+            threading.Thread(target=_loops[depth].run_forever, name="rai-loop", daemon=True).start()
+
+    async def deeper() -> T:
+        _depth.set(depth + 1)
+        return await work()
+
+    return asyncio.run_coroutine_threadsafe(deeper(), loop or _loops[depth])
 
 
 def block_on(work: Awaitable[T], loop: AbstractEventLoop | None = None) -> T:
-    """Wait in this thread for `work` to run on another's loop, by default the background one."""
-    import asyncio
+    """`schedule`, then wait in this thread."""
 
     async def guarded() -> tuple[Any, BaseException | None]:
         try:
@@ -96,7 +103,7 @@ def block_on(work: Awaitable[T], loop: AbstractEventLoop | None = None) -> T:
         except BaseException as error:  # `SystemExit` would stop the loop.
             return None, error
 
-    future = asyncio.run_coroutine_threadsafe(guarded(), loop or background_loop())
+    future = schedule(guarded, loop)
     try:
         result, error = future.result()
     finally:

@@ -10,7 +10,7 @@ from .._values.effects import Call, Steps
 from .._values.errors import ModelError, ProviderError, ToolProviderUnsupported, Truncated
 from .._values.http import Request
 from .._values.messages import Message, Native
-from .dialect import NO_FORMAT, STALE_STATE, Dialect, Quirks
+from .dialect import NO_FORCING, NO_FORMAT, STALE_STATE, Dialect, Quirks
 from .exchange import Exchange
 from .model import Model, Turn
 from .writer import Writer
@@ -59,7 +59,9 @@ class RemoteModel(Model):
         writer.resets = False
         if turn.memo.get(self) is not writer:
             turn.memo[self] = writer
-            if (learned := writer.dialect.quirks - _PASSING) - self._dialect.quirks:
+            # Some models refuse to be forced only while they reason.
+            passing = _PASSING | {NO_FORCING} if turn.reasoning or turn.extra_body else _PASSING
+            if (learned := writer.dialect.quirks - passing) - self._dialect.quirks:
                 self._dialect = type(self._dialect)(self.name, learned | self._dialect.quirks)
         return reply
 

@@ -7,6 +7,7 @@ from .._values.errors import LimitExceeded
 MAX_LINE = 32 * 2**20
 MAX_LINES = 100_000
 _OTHER_FIELDS = (b"event:", b":", b"id:", b"retry:")
+_ERROR_EVENT = (b"event: error", b"event:error")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -21,7 +22,7 @@ class Framer:
         self._line = bytearray()
         self._data: list[bytes] = []
         self._stray = bytearray()
-        self._after_cr = False
+        self._after_cr = self._failing = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
@@ -44,8 +45,13 @@ class Framer:
                 if data:
                     events.append(b"\n".join(data))
                     data.clear()
+                    if self._failing and b'"error":' not in events[-1]:
+                        events[-1] = b'{"error":%b}' % events[-1]
+                self._failing = False
             elif line.startswith(b"data:"):
                 data.append(line[5:])
+            elif line in _ERROR_EVENT:
+                self._failing = True
             elif not line.startswith(_OTHER_FIELDS):
                 self._odd(line.removeprefix(_BOM))
         if data and len(data) > MAX_LINES:

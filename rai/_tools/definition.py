@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from enum import Enum
 from functools import partial
 from math import inf
 from typing import Any
@@ -14,6 +15,7 @@ from .._values.errors import ToolDefinitionError
 from .._values.jsontext import Json, shorten
 from .._values.messages import ToolCall
 from . import failures
+from .constraints import is_field
 from .issues import quote, violation
 from .signatures import Signature, ToolContext
 from .validation import Checker
@@ -141,9 +143,15 @@ class Tool:
         return cls(form, handler, approval, timeout, parallel)
 
     def check(self, call: ToolCall) -> Json:
-        """A call's JSON arguments, if they fit the schema. Raises `Violation`."""
-        arguments: Json = self._form.checker.load(_parse(call))
-        return arguments
+        """A call's JSON arguments, if the handler could be called with them. Raises `Violation`."""
+        signature = self._form.signature
+        self._form.checker.load(arguments := _parse(call), signature.convert if signature else None)
+        return _parse(call) if signature else arguments  # A constructor may have changed them.
+
+    def asked(self, call: ToolCall) -> Json:
+        """A valid call's JSON arguments over the function's defaults, for `approval` to judge."""
+        defaults = self._form.signature.defaults if self._form.signature else {}
+        return {name: _plain(value) for name, value in defaults.items()} | _parse(call)
 
     def bind(self, call: ToolCall, context: Callable[[], ToolContext]) -> Callable[[], object]:
         """The handler with a call's arguments, checked and converted. Raises `Violation`."""
@@ -169,6 +177,11 @@ class Tool:
 def source(tool: Tool) -> Any:
     """The function that was written for a tool, beneath its bindings and decorators."""
     return tool.handler and layers(inspect.unwrap(layers(tool.handler)[-1]))[-1]
+
+
+def _plain(default: Any) -> object:
+    default = default.get_default(call_default_factory=True) if is_field(default) else default
+    return default.value if isinstance(default, Enum) else default
 
 
 def _parse(call: ToolCall) -> Json:

@@ -34,7 +34,11 @@ def describe(error: BaseException, package: str | None, depth: int = 0) -> str:
 
 def message(error: object) -> str:
     """Its text, less the credentials, query and fragment of any URL."""
-    text = re.sub(r"(?<=://)\S+", _public, _text(error))
+    # Logins that do not look like one: a password with a space, or one that begins like a port.
+    text = re.sub(
+        r"(?<=://)[\w.-]*:(\d+[?#][^\s=@]*|(?!\d)[^\n/@]{0,100})@(?=\S)", "@", _text(error)
+    )
+    text = re.sub(r"(?<=://)\S+", _public, text)
     return shorten(re.sub(r"\?[\w.%-]+=[^\s'\"]*", "", text), MAX_MESSAGE)
 
 

@@ -37,6 +37,12 @@ def _duration(cls: Any, text: str) -> object:
     return cls(**{unit: float(sign + count) for unit, count in units})
 
 
+def _decimal(cls: Any, value: object) -> object:
+    if isinstance(value, float) and float(f"{value:.15g}") != value:
+        raise ValueError  # Reading it as a float may have changed its last digits.
+    return cls(_match(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", str(value))[0])
+
+
 def write_duration(span: timedelta) -> str:
     size = abs(span)
     seconds = f"{size.seconds}.{size.microseconds:06}".rstrip("0").rstrip(".")
@@ -69,8 +75,8 @@ _FORMATS: dict[str, tuple[str, str, Callable[[Any, Any], object]]] = {
     ),
     "decimal.Decimal": (
         "",
-        "a decimal number such as 12.50",
-        lambda cls, value: cls(_match(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", str(value))[0]),
+        "a decimal number such as 12.50, as a string if it has over 15 digits",
+        _decimal,
     ),
     "pathlib.PurePath": ("", "a path", lambda cls, text: cls(_match(r"[^\0]+", text)[0])),
 }

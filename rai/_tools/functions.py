@@ -148,9 +148,12 @@ def _define(item: Any, given: Json, method: bool) -> tuple[Form, Json]:
             skip += 1
             # An override without a docstring has that of the method that it overrides.
             doc = inspect.getdoc(layer) if doc is None and name != "__call__" else doc
+            # Nor does an override shed an approval.
+            for base in type(layer.__self__).__mro__:
+                options = _options_beneath(vars(base).get(name)) | options
             continue
         own = getattr(layer, "__dict__", {})
-        options |= own.get("_rai_options", {})
+        options |= _options_beneath(layer)
         if isinstance(layer, partial):
             skip += len(layer.args)
             hidden.update(layer.keywords)
@@ -183,6 +186,16 @@ def _define(item: Any, given: Json, method: bool) -> tuple[Form, Json]:
     if isinstance(kept, dict):
         kept["_rai_forms"] = forms
     return form, options
+
+
+def _options_beneath(function: Any) -> Json:
+    """Its options and those of what it wraps. Not every decorator copies them up."""
+    options: Json = {}
+    for _ in range(100):
+        if not (own := getattr(function, "__dict__", None)):
+            break
+        options, function = own.get("_rai_options", {}) | options, own.get("__wrapped__")
+    return options
 
 
 def _label(item: Any) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from inspect import unwrap
 from operator import is_
 from threading import RLock
 from typing import Any, overload
@@ -23,6 +24,7 @@ class Registry:
 
     def __init__(self, tools: Iterable[Tool | Callable[..., Any] | Registry] = ()) -> None:
         self._tools = dict(Toolset(tools).current())
+        self._fresh: list[Any] = []
 
     @overload
     def tool(
@@ -35,8 +37,22 @@ class Registry:
         if function is None:
             return partial(self.tool, **options)
         decorated = tool(function, **options)
-        self.add(decorated)
+        with _writing:
+            self.add(decorated)
+            self._fresh.append(decorated)
         return decorated
+
+    def _current(self) -> dict[str, Tool]:
+        """The tools. A decorator above `tool` is applied after it, so it is looked for here."""
+        if self._fresh:
+            with _writing:
+                tools = self._tools.copy()
+                for inner in self._fresh:
+                    known, outer = tools.get(inner.name), as_tool(_outermost(inner))
+                    if known and known.handler is inner and outer.name == known.name:
+                        tools[known.name] = outer
+                self._tools, self._fresh = tools, []
+        return self._tools
 
     def add(self, item: Tool | Callable[..., Any]) -> Tool:
         """Add a tool, function, bound method or partial. A redefinition replaces the old one.
@@ -59,7 +75,7 @@ class Registry:
             self._tools = tools
 
     def __getitem__(self, name: str) -> Tool:
-        return self._tools[name]
+        return self._current()[name]
 
     def __contains__(self, item: object) -> bool:
         if isinstance(item, str):
@@ -67,7 +83,7 @@ class Registry:
         return any(item is known or (item and item == known.handler) for known in self)
 
     def __iter__(self) -> Iterator[Tool]:
-        return iter(self._tools.values())
+        return iter(self._current().values())
 
     def __len__(self) -> int:
         return len(self._tools)
@@ -109,7 +125,7 @@ class Toolset:
         return tools
 
     def _merge(self) -> tuple[list[dict[str, Tool]], dict[str, Tool]]:
-        seen = [registry._tools for registry in self._live]
+        seen = [registry._current() for registry in self._live]
         if len(seen) == len(self._parts) == 1:
             return seen, seen[0]
         tools: dict[str, Tool] = {}
@@ -117,6 +133,13 @@ class Toolset:
             for new in part if isinstance(part, Registry) else [part]:
                 _put(tools, new)
         return seen, tools
+
+
+def _outermost(function: Any) -> Any:
+    """What its module now holds under its name, if that wraps it."""
+    home = getattr(unwrap(function), "__globals__", {})
+    outer = home.get(getattr(function, "__qualname__", ""))
+    return outer if outer and unwrap(outer, stop=lambda f: f is function) is function else function
 
 
 def _put(tools: dict[str, Tool], new: Tool) -> bool:

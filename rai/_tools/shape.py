@@ -10,7 +10,6 @@ from .._values import jsontext
 from .._values.errors import SetupError
 from .definition import NAME
 from .hints import Walk
-from .issues import violation
 from .scopes import Scope, Unsupported
 
 
@@ -38,11 +37,7 @@ class Shape:
         self._checker, self._convert = walk.checker, node.convert
 
     def load(self, value: object) -> Any:
-        """Validate parsed JSON and convert it, or raise `Violation`."""
-        try:
-            jsontext.check_depth(value)
-        except jsontext.TooDeep as error:
-            raise violation("depth", f"The value cannot be read: {error}.") from None
+        """Validate JSON from `jsontext.loads` and convert it, or raise `Violation`."""
         return self._checker.load(value, self._convert)
 
 

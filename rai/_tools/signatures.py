@@ -27,7 +27,7 @@ class ToolContext(Generic[Deps_co]):
         model: That model's name.
         round: The round of tools, from 0, counted from the last user message.
         tool_name: The tool being called.
-        tool_call_id: The call's id. It is the same after a resume, so it suits idempotency keys.
+        tool_call_id: The call's id. It is the same after a resume, and unique in its transcript.
         deps: The `deps=` option.
     """
 
@@ -97,6 +97,7 @@ class Signature:
                 self._contexts.append(item.name)
             else:
                 fields.append(Field(item.name, item.annotation, scope, item.default))
+        self.defaults = {f.name: f.default for f in fields if f.default is not EMPTY}
         walk = Walk()
         root = walk.record(fields, texts, "parameter {!r}", None)
         self.schema, self.checker, self.convert = walk.finish(root), walk.checker, root.convert

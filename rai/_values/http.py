@@ -33,11 +33,16 @@ def public_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
+def is_secret(name: str) -> bool:
+    """Whether a header or query field of this name may hold a key."""
+    return re.search("(?i)auth|key|token|secret|cookie", name) is not None
+
+
 def redact(text: str, request: Request) -> str:
     """Text without the keys that a request carries, which servers and transports may quote."""
     for name, value in [*request.headers.items(), *parse_qsl(urlsplit(request.url).query)]:
         secret = value.rpartition(" ")[2]
         # One too short to be real would only garble the text.
-        if len(secret) > 5 and re.search("(?i)auth|key|token|secret|cookie", name):
+        if len(secret) > 5 and is_secret(name):
             text = text.replace(secret, "[redacted]")
     return text

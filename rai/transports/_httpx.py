@@ -1,4 +1,4 @@
-"""The default async transport. httpx itself is imported only for a proxy or a user's client."""
+"""The default async transport. httpx itself is imported only for a proxy, a client or a mock."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from . import _direct
 from ._bodies import lower_case
 from ._failures import failure
 from ._loops import PerLoop
+from ._mocks import is_replaced
 from ._routes import CONNECT_TIMEOUT, Route, Routes
 from ._waiting import Reply, Silence
 
@@ -33,14 +34,14 @@ class HttpxTransport:
     def __init__(self, client: httpx.AsyncClient | None = None) -> None:
         self._client = client
         self._routes = Routes()
-        self._proxied = PerLoop()
+        self._clients = PerLoop()
         # By process, so that a forked child never uses its parent's sockets.
         self._idle: dict[tuple[int, str], deque[_direct.Connection]] = defaultdict(deque)
 
     async def send(self, request: Request) -> Reply:
         """POST once and return at the reply's headers, or raise `TransportError`."""
         route = self._routes[request.url]
-        if self._client is not None or route.proxy:
+        if self._client is not None or route.proxy or _is_mocked():
             return await self._send_with_httpx(request, route)
         try:
             return await _direct.send(
@@ -53,9 +54,9 @@ class HttpxTransport:
     async def _send_with_httpx(self, request: Request, route: Route) -> Reply:
         import httpx
 
-        def through_proxy() -> httpx.AsyncClient:
-            proxy = httpx.Proxy(route.proxy or "")
-            if proxy.url.scheme == "https":
+        def own_client() -> httpx.AsyncClient:
+            proxy = httpx.Proxy(route.proxy) if route.proxy else None
+            if proxy and proxy.url.scheme == "https":
                 proxy.ssl_context = self._routes.context
             return httpx.AsyncClient(
                 proxy=proxy,
@@ -75,8 +76,8 @@ class HttpxTransport:
 
         errors = (OSError, ValueError, ImportError, httpx.RequestError, httpx.InvalidURL)
         try:
-            client = self._client or await self._proxied.get(
-                route.origin, through_proxy, httpx.AsyncClient.aclose
+            client = self._client or await self._clients.get(
+                route.origin, own_client, httpx.AsyncClient.aclose
             )
             # A shallow copy shares the connections and takes the reply's cookies.
             client = copy(client)
@@ -124,7 +125,12 @@ class HttpxTransport:
             with suppress(IndexError):
                 while True:
                     idle.pop().close()
-        await self._proxied.aclose()
+        await self._clients.aclose()
+
+
+def _is_mocked() -> bool:
+    places = (("httpx", "AsyncHTTPTransport"), ("httpcore", "AsyncConnectionPool"))
+    return any(is_replaced(*place, "handle_async_request") for place in places)
 
 
 async def _cancellable(send: Awaitable[httpx.Response]) -> httpx.Response:

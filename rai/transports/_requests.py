@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import socket
-import sys
 from http.client import HTTPResponse
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from .._values.http import Request
 from ._blocking import ERRORS, Reply
 from ._bodies import READ_SIZE
 from ._failures import failure
+from ._mocks import is_replaced
 from ._routes import CONNECT_TIMEOUT, Route, Routes, basic_auth
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ class RequestsTransport:
         try:
             if self._given:
                 return self._given.send(request, route)
-            if _is_mocked() or (route.proxy or "").lower().startswith("socks"):
+            mocked = is_replaced("requests.adapters", "HTTPAdapter", "send")
+            if mocked or (route.proxy or "").lower().startswith("socks"):
                 self._own = self._own or self._wrap(None)
                 return self._own.send(request, route)
             key = os.getpid(), route.origin
@@ -100,15 +101,6 @@ class RequestsTransport:
             self._given.close()
         if self._own:
             self._own.close()
-
-
-def _is_mocked() -> bool:
-    """Whether something has replaced the method that all of requests' traffic goes through."""
-    adapter = getattr(sys.modules.get("requests.adapters"), "HTTPAdapter", None)
-    if adapter is None:
-        return False
-    home = getattr(adapter.send, "__module__", None)
-    return home != "requests.adapters" or hasattr(adapter.send, "__wrapped__")
 
 
 class _Connection:

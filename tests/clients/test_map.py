@@ -62,6 +62,16 @@ def test_results_are_announced_in_the_callers_thread(bulk):
     assert threads == [threading.get_ident()] * 2
 
 
+def test_an_async_hook_is_awaited(bulk):
+    seen = []
+
+    async def store(index, result):
+        seen.append(index)
+
+    bulk(ScriptedModel(echo), ["a", ""], concurrency=1, on_result=store)
+    assert seen == [0, 1]
+
+
 def test_a_tool_classifies(bulk):
     def label(kind: str) -> None: ...
 

@@ -119,3 +119,22 @@ def test_a_model_without_tools_is_asked_nothing(client):
     with pytest.raises(rai.ToolProviderUnsupported):
         client(model).generate("Go", tools=[classify])
     assert model.requests == []
+
+
+def test_call_tool_refuses_what_the_handler_could_not_be_given(client):
+    model = ScriptedModel([call("classify", severity="low", day="tomorrow")])
+    with pytest.raises(rai.InvalidOutput, match="/day"):
+        client(model).call_tool("Go", classify)
+
+
+def test_any_exception_of_an_output_class_goes_back_to_the_model(client):
+    @dataclass
+    class Score:
+        points: int
+
+        def __post_init__(self):
+            assert self.points <= 10
+
+    model = ScriptedModel(['{"points": 11}', '{"points": 9}'])
+    assert client(model).generate("Go", output=Score).output.points == 9
+    assert "AssertionError" in model.requests[1].messages[-1].text

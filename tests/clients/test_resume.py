@@ -245,3 +245,22 @@ def test_an_unread_stream_does_not_hold_a_chat_or_overwrite_it():
     with pytest.raises(rai.SetupError, match="in use"):
         list(stale)
     assert [message.text for message in chat.messages] == ["One", "First"]
+
+
+def test_a_predicate_sees_defaults(client):
+    @rai.tool(approval=lambda arguments: arguments["amount"] > 100)
+    def pay(amount: int = 500) -> None: ...
+
+    pause = paused(client(ScriptedModel([call("pay")]), tools=[pay]).generate, "Go")
+    assert pause.calls[0].arguments == {}
+
+
+def test_pauses_do_not_lift_the_limit_on_rounds(client, bank):
+    model = ScriptedModel(lambda request: call("pay", amount=500))
+    chat, stops = client(model, tools=bank.tools, max_tool_rounds=2).chat(), []
+    error = paused(chat.generate, "Go")
+    for _ in range(6):
+        with pytest.raises(rai.Error) as caught:
+            chat.resume(approve={waiting.id: True for waiting in getattr(error, "calls", ())})
+        stops.append(isinstance(error := caught.value, rai.ToolLoopLimitExceeded))
+    assert stops == [False, True, False, False, True, False]

@@ -158,6 +158,18 @@ def test_the_sync_client_works_inside_a_loop_and_inside_its_own_async_tools():
     assert asyncio.run(main()) == "bottom"
 
 
+def test_an_async_tool_can_map_runs_that_have_async_tools():
+    async def inner() -> str:
+        return "bottom"
+
+    async def outer() -> str:
+        model = ScriptedModel([call("inner"), lambda request: request.messages[-1].text])
+        return rai.Client(model, tools=[inner], deadline=PATIENCE).map(["Go"])[0].text
+
+    response = rai.Client(ScriptedModel([call("outer"), "Done"]), tools=[outer]).generate("Go")
+    assert results(response.messages) == ["bottom"]
+
+
 def test_async_tools_on_the_sync_client_keep_one_loop():
     async def which() -> int:
         return id(asyncio.get_running_loop())
@@ -270,6 +282,17 @@ def test_cancelling_a_task_cancels_its_tools_and_leaves_the_chat_truthful():
 
 
 if sys.version_info >= (3, 11):
+
+    def test_a_tools_failing_task_group_is_no_cancellation(client):
+        async def gather() -> None:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(asyncio.to_thread(int, "x"))
+
+        response = client(ScriptedModel([call("gather"), "Done"]), tools=[gather]).generate("Go")
+        assert results(response.messages) == ["tool_error"]
+
+
+if sys.version_info >= (3, 13):
 
     def test_a_tool_that_swallows_a_cancellation_does_not_keep_the_run_going():
         async def stubborn() -> None:

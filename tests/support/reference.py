@@ -9,7 +9,14 @@ from tests.support.programs import ROOT
 MODULES = ["rai", "rai.testing", "rai.transports", "rai.mcp", "rai.otel", "rai.temporal"]
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # What the engine needs of a public class, and users do not.
-INTERNAL = {"Tool.__init__", "Tool.check", "Tool.bind", "Tool.describe", "Model.answer"}
+INTERNAL = {
+    "Tool.__init__",
+    "Tool.check",
+    "Tool.asked",
+    "Tool.bind",
+    "Tool.describe",
+    "Model.answer",
+}
 
 
 @functools.cache

@@ -3,6 +3,7 @@ import re
 import sys
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from typing import Literal
 
 import pytest
@@ -206,3 +207,12 @@ def test_running_out_of_stack_in_a_written_schema_is_an_issue(issues, frames):
 def test_an_unusable_schema_is_refused_at_definition(schema, words):
     with pytest.raises(ToolDefinitionError, match=words):
         Tool.from_schema("a", "", schema)
+
+
+def test_a_decimal_is_never_rounded_on_the_way_in(run, issues):
+    def send(amount: Decimal) -> Decimal:
+        return amount
+
+    assert issues(send, '{"amount": 1.123456789012345678}') == [("/amount", "format")]
+    assert run(send, {"amount": "1.123456789012345678"}) == Decimal("1.123456789012345678")
+    assert run(send, {"amount": 19.99}) == Decimal("19.99")

@@ -364,3 +364,36 @@ if sys.version_info >= (3, 14):
         names = dict(globals())
         exec(compile(source, "cell", "exec", dont_inherit=True), names)
         assert run(names["f"], {"day": "2025-01-31"}) == (date(2025, 1, 31), context)
+
+
+def refusing(function):
+    @functools.wraps(function, updated=())
+    def wrapper(*args, **kwargs):
+        raise PermissionError
+
+    return wrapper
+
+
+GUARDED = Registry()
+
+
+@refusing
+@GUARDED.tool(approval=True)
+def wipe() -> None: ...
+
+
+def test_a_decorator_above_a_registrys_is_called_and_keeps_the_options(run):
+    assert Toolset(GUARDED).current()["wipe"].approval is True
+    with pytest.raises(PermissionError):
+        run(GUARDED["wipe"])
+
+
+def test_an_override_keeps_the_approval():
+    class Bank:
+        @tool(approval=True)
+        def pay(self, amount: int) -> None: ...
+
+    class Branch(Bank):
+        def pay(self, amount: int) -> None: ...
+
+    assert as_tool(Branch().pay).approval is True

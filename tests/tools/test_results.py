@@ -1,7 +1,7 @@
 import itertools
 import sqlite3
 import sys
-from collections import Counter, UserString, namedtuple
+from collections import Counter, namedtuple
 from contextlib import closing
 from dataclasses import make_dataclass
 from datetime import date, datetime, timedelta
@@ -96,7 +96,6 @@ def test_a_result_is_text_or_json(value, text):
         [print],
         b"\xff",
         LOOP,
-        UserString("a"),
         {1: "secret", "1": "b"},
         row("select 1 as a, 2 as a"),
         Table(),
@@ -178,3 +177,11 @@ def test_a_scripts_own_exceptions_are_described():
     exec("class Gone(Exception): ...\ndef f(): ...", cell)
     assert as_tool(cell["f"]).describe(cell["Gone"]("why")) == "Gone: why"
     assert as_tool(cell["f"]).describe(OwnError("secret")) == "OwnError"
+
+
+@pytest.mark.parametrize("password", ["123456?x", "open sesame"])
+def test_an_odd_password_in_a_url_stays_hidden(password):
+    def connect() -> None: ...
+
+    told = as_tool(connect).describe(OSError(f"mysql://root:{password}@host/db is down"))
+    assert told == "OSError: mysql://host/db is down"

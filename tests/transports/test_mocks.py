@@ -56,3 +56,16 @@ def test_an_httpx_mock_answers():
         return reply.status, await reply.read(), await reply.read(), await reply.aclose()
 
     assert asyncio.run(main()) == (201, b"ok", b"", None)
+
+
+def test_a_patch_of_httpxs_transport_catches_the_async_default(monkeypatch, serve):
+    async def answer(self, request):
+        return httpx.Response(200, content=b"mocked")
+
+    async def main():
+        reply = await HttpxTransport().send(Request(server.url, {}, b"{}", 5))
+        return await reply.read()
+
+    server = serve()
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", answer)
+    assert (asyncio.run(main()), server.requests) == (b"mocked", [])

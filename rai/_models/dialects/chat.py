@@ -52,15 +52,20 @@ class _Draft:
         self.id = self.name = ""
         self.pieces: list[str] = []
         self.extras: Json = {}
+        self._named = False
+        self._looks_left = 16  # Each parses all the pieces again.
 
     def takes(self, call_id: object, name: object, piece: str) -> bool:
         """Whether a fragment continues this call. Hosts repeat, omit and reuse ids and indexes."""
-        if call_id and self.id and call_id != self.id:
+        if (call_id and self.id and call_id != self.id) or (name and self.name not in ("", name)):
             return False
-        if not (name and self.name):
+        # With nothing else to tell two calls apart: a name, then an object after a whole object.
+        named, self._named = name or self._named, bool(name and not piece)
+        seam = self.pieces and self.pieces[-1].rstrip()[-1:] + piece.lstrip()[:1] == "}{"
+        if not (named and seam and self._looks_left):
             return True
-        follows = self.pieces and self.pieces[-1].rstrip()[-1:] + piece.lstrip()[:1] == "}{"
-        return name == self.name and not (follows and isinstance(self.call().arguments, dict))
+        self._looks_left -= 1
+        return not isinstance(self.call().arguments, dict)
 
     def call(self) -> ToolCall:
         return ToolCall(self.id, self.name, joined(self.pieces))
@@ -141,6 +146,8 @@ class ChatReader(Reader):
         if index is None and call_id:
             draft = self._places.get(call_id, draft)
         if draft is None or not draft.takes(call_id, name, piece):
+            if draft and not call_id:
+                name = name or draft.name
             self._drafts.append(draft := _Draft(len(self._drafts)))
         self._places[index] = self._places[None] = draft
         if call_id:
@@ -155,7 +162,7 @@ class ChatReader(Reader):
 
     def _finish(self, choice: Json) -> None:
         reason = choice.get("finish_reason")
-        if choice.get("error") or reason in ("error", "insufficient_system_resource"):
+        if choice.get("error") or reason in ("error", "abort", "insufficient_system_resource"):
             raise Fault(choice.get("error") or {"message": f"The reply ended with {reason}."})
         self.complete = self.complete or bool(reason)
         if reason in ("length", "model_length", "max_tokens", "model_context_window_exceeded"):
