@@ -3,7 +3,8 @@
 from .._values.errors import missing_extra
 
 try:
-    from ._fleet import Fleet, Workflow
+    from ._fleet import Fleet
+    from ._workflow import Workflow
 except ModuleNotFoundError as error:
     raise missing_extra("temporal") from error
 

@@ -1,74 +1,107 @@
 """The activities: slices of a run on the ordinary driver. Only they see keys and users' code."""
 
 import asyncio
-from dataclasses import astuple, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from temporalio import activity
 
-from .. import AsyncClient, Error, Event, LimitExceeded, Paused, TurnFinished
-from .._engine import calls, decisions, loop, options
+from .._engine.calls import Round, log
+from .._engine.decisions import Decisions
+from .._engine.loop import converse, watched
+from .._engine.options import Settings
 from .._engine.run import Run, failure
+from .._facades.clients import AsyncClient
 from .._facades.planner import Plan
-from .._values import effects, saved
-from .._values.jsontext import Json
-from ._payloads import TOO_LARGE, fits, pack
+from .._values import saved
+from .._values.effects import Steps
+from .._values.errors import Error, LimitExceeded, Paused
+from .._values.events import Event, TurnFinished
+from ._payloads import TOO_LARGE, CallRequest, Failure, Result, Setup, fits
 
 
 @dataclass(repr=False)
 class Activities:
     ai: AsyncClient
-    settings: options.Settings
+    settings: Settings
     repeatable: list[str]
     lost_after: float
 
+    @property
+    def heartbeat_seconds(self) -> float:
+        """Short even when `lost_after` is long, because a cancellation arrives by heartbeat."""
+        return min(self.lost_after / 5, 2)
+
     @activity.defn(name="rai.setup")
-    async def setup(self) -> Json:
-        """All that the workflow knows of this worker. A call that may wait holds back the rest."""
-        model, tools = self.settings.model, self.settings.tools.current().values()
-        names = "max_tool_rounds", "max_result_chars", "max_retries", "deadline"
-        return {"model": [model.provider, model.name], "lost": self.lost_after} | {
-            "options": {name: getattr(self.settings, name) for name in names},
-            "parallel": [t.name for t in tools if t.parallel and t.handler and not t.approval],
-            "repeatable": self.repeatable,
-        }
+    async def setup(self) -> Setup:
+        settings = self.settings
+        tools = settings.tools.current().values()
+        return Setup(
+            provider=settings.model.provider,
+            model=settings.model.name,
+            max_tool_rounds=settings.max_tool_rounds,
+            max_result_chars=settings.max_result_chars,
+            max_retries=settings.max_retries,
+            deadline=settings.deadline,
+            lost_after=self.lost_after,
+            # A call that may wait for a decision holds back those after it.
+            parallel=[t.name for t in tools if t.parallel and t.handler and not t.approval],
+            repeatable=self.repeatable,
+        )
 
     @activity.defn(name="rai.turn")
-    async def turn(self, messages: str) -> Json:
-        run = Run(self.settings._replace(deadline=None, max_retries=0), saved.load(messages))
-        done = await self._drive(run, loop.converse(run))
-        if not fits(done := done or {"reply": saved.dump(run.messages[-1:])}):
-            done = {"error": pack(LimitExceeded(f"The reply {TOO_LARGE}. Lower max_tokens=."))}
-        return done | {"spent": [astuple(usage) for usage in run.spent]}
+    async def turn(self, messages: str) -> Result:
+        """Make one attempt at the next reply. The workflow keeps the deadline and retries."""
+        history = saved.load(messages)
+        run = Run(self.settings._replace(deadline=None, max_retries=0), history)
+        result = Result(failure=await self._drive(run, converse(run)), spent=run.spent)
+        if len(run.messages) > len(history):
+            result.message = saved.dump(run.messages[-1:])
+        if not fits(result):
+            error = LimitExceeded(f"The reply {TOO_LARGE}. Lower max_tokens=.")
+            return Result(failure=Failure.of(error), spent=run.spent)
+        return result
 
     @activity.defn(name="rai.tool")
-    async def tool(self, asked: str, round: int, deps: Any, approved: bool) -> Json:
-        settings = self.settings if deps is None else self.settings._replace(deps=deps)
-        run = Run(settings, saved.load(asked))
-        [call], run.round = run.calls, round
-        decided = decisions.Decisions(run, {call.id: True} if approved else None, None)
-        done = await self._drive(run, calls.Round(run, settings.tools.current(), decided).steps())
-        if not fits(answer := saved.dump(run.answers.values())):
+    async def tool(self, request: CallRequest) -> Result | None:
+        """Check and run one call. `None` leaves its outcome unknown."""
+        deps = self.settings.deps if request.deps is None else request.deps
+        run = Run(self.settings._replace(deps=deps), saved.load(request.message))
+        run.round = request.round
+        [call] = run.calls
+        if activity.info().attempt > 1 and call.name not in self.repeatable:
+            return None  # It was repeatable when the run began, and a deploy has changed that.
+        decisions = Decisions(run, {call.id: True}, None) if request.approved else None
+        steps = Round(run, run.settings.tools.current(), decisions).steps()
+        result = Result(failure=await self._drive(run, steps))
+        if call.id in run.answers:
+            result.message = saved.dump([run.answers[call.id]])
+        elif isinstance(run.error, Paused):
+            return Result(needs_decision=True)
+        if not fits(result):
             why = f"The tool did run, but its result {TOO_LARGE}."
-            answer = saved.dump([failure(call, "tool_result_encoding", why)])
-        return done | ({"answer": answer} if run.answers else {"held": type(run.error) is Paused})
+            result.message = saved.dump([failure(call, "tool_result_encoding", why)])
+        return result
 
-    async def _drive(self, run: Run, steps: effects.Steps[None]) -> Json:
-        """Take at most one turn. An error is returned, as Temporal would record a raised one."""
-        steps = loop.watched(steps, hook, Event) if (hook := run.settings.on_event) else steps
-        pulse = asyncio.create_task(self._beat())
+    async def _drive(self, run: Run, steps: Steps[None]) -> Failure | None:
+        """Take at most one turn. Nothing is raised, as Temporal would record its traceback."""
+        if run.settings.on_event:
+            steps = watched(steps, run.settings.on_event, Event)
+        heartbeats = asyncio.create_task(self._send_heartbeats())
         try:
             async with self.ai._runner.stream(Plan(run, steps)) as stream:
-                await anext((None async for event in stream if type(event) is TurnFinished), None)
+                async for event in stream:
+                    if isinstance(event, TurnFinished):
+                        break
         except Error as error:
-            return {"error": pack(error)}
+            return Failure.of(error)
         except (Exception, SystemExit) as error:
-            calls.log.exception("An exception ends the run %r.", activity.info().workflow_id)
-            return {"error": pack(Error(f"{type(error).__name__} ended the run; see the logs."))}
+            log.exception("An exception ends the run %r.", activity.info().workflow_id)
+            return Failure.of(Error(f"{type(error).__name__} ended the run; see the logs."))
         finally:
-            pulse.cancel()
-        return {}
+            heartbeats.cancel()
+        return None
 
-    async def _beat(self) -> None:
-        while await asyncio.sleep(self.lost_after / 5, result=True):
+    async def _send_heartbeats(self) -> None:
+        while True:
+            await asyncio.sleep(self.heartbeat_seconds)
             activity.heartbeat()

@@ -1,84 +1,201 @@
 """Both ends of a task queue: making a worker, and starting and following its runs."""
 
 import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
-from temporalio import client, common, exceptions
+from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.converter import value_to_type
+from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
-from .. import AsyncClient, Error, LimitExceeded, Response, SetupError, ToolCall, Transcript, Usage
-from .._engine import options, output, run
+from .._engine.options import T
+from .._engine.output import Output
+from .._engine.run import Prompt
+from .._facades.clients import AsyncClient
+from .._facades.planner import Approve, Results
+from .._tools import Unencodable, encode_result
+from .._values.errors import Error, LimitExceeded, SetupError
+from .._values.messages import Message, ToolCall
+from .._values.response import Response
+from .._values.transcript import Transcript
+from .._values.usage import NO_USAGE
 from ._activities import Activities
-from ._payloads import MAX_BYTES, TOO_LARGE, fits, unpack
-from ._workflow import Workflow as Workflow
+from ._payloads import MAX_BYTES, TOO_LARGE, Failure, State, bare_run, fits
+from ._workflow import Workflow
 
 
 @dataclass
-class Fleet(Generic[options.T]):
-    """The workers of one task queue. `output` is the type of their answers, as for a client."""
+class Fleet(Generic[T]):
+    """The workers of one task queue, and their runs: `Fleet(temporal, task_queue, output=None)`.
 
-    temporal: client.Client
+    Attributes:
+        temporal: A connected Temporal client.
+        task_queue: The queue. All its workers have the same model, tools and options.
+        output: The type of `response.output`. Give workers and callers the same one.
+    """
+
+    temporal: Client
     task_queue: str
-    output: type[options.T] | None = None
+    output: type[T] | None = None
 
-    def worker(self, ai: AsyncClient, repeatable: list[str] | None = None, **more: Any) -> Worker:
-        """A worker for `ai`'s runs. Only the tools named `repeatable` run again when it is lost."""
+    def worker(
+        self,
+        ai: AsyncClient,
+        repeatable: Sequence[str] = (),
+        *,
+        lost_after: float = 60,
+        **options: Any,
+    ) -> Worker:
+        """Make a Temporal worker. Await its `run()`, or enter it with `async with`.
+
+        Args:
+            ai: Gives the model, tools and options of every run.
+            repeatable: The names of the tools that may run again when their worker is lost.
+            lost_after: The seconds without a heartbeat after which a worker counts as lost.
+            **options: For Temporal's `Worker`, such as `max_concurrent_activities`.
+        """
         if not isinstance(ai, AsyncClient) or ai._planner.settings.checkpoint:
             raise SetupError("A worker takes a rai.AsyncClient, without checkpoint=.")
         settings = ai._planner.under({"output": self.output} if self.output else {}).settings
-        if {*(repeatable or ())} - {*settings.tools.current()}:
+        if not set(repeatable).issubset(settings.tools.current()):
             raise SetupError(f"repeatable= takes a list of the names of tools, not {repeatable!r}.")
-        own = Activities(ai, settings, sorted(repeatable or ()), more.pop("lost_after", 10))
-        more.setdefault("graceful_shutdown_timeout", timedelta(seconds=30))
-        more.setdefault("max_heartbeat_throttle_interval", timedelta(seconds=own.lost_after / 5))
-        more |= {"workflows": [Workflow], "activities": [own.setup, own.turn, own.tool]}
-        return Worker(self.temporal, task_queue=self.task_queue, **more)
+        activities = Activities(ai, settings, sorted(repeatable), lost_after)
+        heartbeat = timedelta(seconds=activities.heartbeat_seconds)
+        options.setdefault("max_heartbeat_throttle_interval", heartbeat)
+        # By Temporal's default, every deploy would cancel the running tools and lose their results.
+        options.setdefault("graceful_shutdown_timeout", timedelta(days=1))
+        return Worker(
+            self.temporal,
+            task_queue=self.task_queue,
+            workflows=[Workflow],
+            activities=[activities.setup, activities.turn, activities.tool],
+            **options,
+        )
 
-    async def start(self, id: str, prompt: run.Prompt, deps: object = None) -> None:
-        """Start a run under a new id. `deps` is JSON that replaces the worker's own."""
-        (asked := run.Run(options.Settings(None))).prompt(prompt)  # type: ignore[arg-type]
-        if len(json.dumps(deps)) > 10_000:  # It goes with each call.
-            raise SetupError("deps= is over 10 kB of JSON. Pass the id of a record instead.")
-        if not fits(job := {"messages": asked.transcript().to_json(), "deps": deps, "spent": []}):
-            raise LimitExceeded(f"The prompt {TOO_LARGE}.", messages=asked.transcript())
-        once: Any = {"id": id, "id_reuse_policy": common.WorkflowIDReusePolicy.REJECT_DUPLICATE}
-        await self.temporal.start_workflow(Workflow.run, job, task_queue=self.task_queue, **once)
+    async def start(self, id: str, prompt: Prompt, deps: object = None) -> None:
+        """Start a run, without waiting for it.
 
-    async def result(self, id: str) -> Response[options.T]:
-        """Wait for a run's answer, through any pauses, or raise its `rai.Error`."""
-        handle, text = self.temporal.get_workflow_handle(id), b""
+        Args:
+            id: The run's name. Using one twice raises Temporal's `WorkflowAlreadyStartedError`.
+            prompt: As for `Client.generate`, up to 1.9 MB.
+            deps: Up to 10 kB of JSON that replaces the worker's `deps=`.
+        """
+        run = bare_run()
+        run.prompt(prompt)
+        await self._launch(id, run.transcript(), deps)
+
+    async def resume(self, id: str, messages: Iterable[Message], deps: object = None) -> None:
+        """Start a run that goes on from a transcript, as `Client.resume` does.
+
+        A call that the transcript answers never runs again. The calls that it leaves waiting run,
+        or come up for `decide`, so resume each transcript only once.
+
+        Args:
+            id: A new id, as for `start`.
+            messages: Such as `error.messages`, from a fleet or a client, up to 1.9 MB.
+            deps: As for `start`. They are not in a transcript, so give them again.
+        """
+        transcript = bare_run(messages).transcript()
+        if not transcript:
+            raise SetupError("There is nothing to resume: the transcript is empty.")
+        await self._launch(id, transcript, deps)
+
+    async def result(self, id: str) -> Response[T]:
+        """Wait for a run's answer, through any pauses.
+
+        Raises:
+            Error: The one that a client would raise, with `.messages` for `resume`.
+        """
+        state, stopped = await self._wait_for_end(id)
+        messages = Transcript.from_json(state.messages)
         try:
-            report, error = await handle.result(), None
-        except client.WorkflowFailureError as failed:
-            report, error = {}, Error(f"Temporal stopped the run: {failed.cause}")
-            if isinstance(failed.cause, exceptions.ApplicationError):
-                report, error = failed.cause.details[0], unpack(**failed.cause.details[1])
-        while not report:  # It was too large for one payload, or the run was stopped from outside.
-            text += (page := await handle.query("report", len(text)))
-            report = len(page) < MAX_BYTES and json.loads(text)
-        messages = Transcript.from_json(report["messages"])
-        spent = tuple(Usage(*counts) for counts in report["spent"])
-        try:
-            if error:
-                raise error
-            value: Any = self.output and output.Output(self.output).read(messages[-1])
-        except Error as stopped:
-            stopped.messages, stopped.usage = messages, sum(spent, Usage())
+            if stopped:
+                raise stopped
+            value = Output(self.output).read(messages[-1]) if self.output else None
+        except Error as error:
+            error.messages = messages
+            error.usage = sum(state.spent, NO_USAGE)
             raise
-        return Response(messages, value, report["model"][0], report["model"][1], spent)
+        return Response(messages, cast(T, value), state.provider, state.model, tuple(state.spent))
 
     async def waiting(self, id: str) -> list[ToolCall]:
-        """The calls that wait for a decision now."""
-        return [ToolCall(*c) for c in await self.temporal.get_workflow_handle(id).query("waiting")]
+        """The calls of a run that wait for a decision now."""
+        calls = await self.temporal.get_workflow_handle(id).query(Workflow.waiting)
+        return [ToolCall(call["id"], call["name"], call["raw"]) for call in calls]
 
-    async def decide(self, id: str, approve: Any = None, results: Any = None) -> None:
-        """Approve, deny or answer waiting calls, with the arguments of `Client.resume`."""
-        handle, given = self.temporal.get_workflow_handle(id), [approve or {}, results or {}]
+    async def decide(self, id: str, approve: Approve = None, results: Results = None) -> None:
+        """Approve, deny or answer waiting calls, with the arguments of `Client.resume`.
+
+        Raises:
+            SetupError: A call is not waiting, or a result is not text or data. Nothing changed.
+        """
+        if isinstance(results, Mapping):
+            results = {key: _result_text(key, value) for key, value in results.items()}
+        handle = self.temporal.get_workflow_handle(id)
         for _ in range(2):  # A query can see a pause one workflow task before an update can.
             try:
-                return await handle.execute_update(Workflow.decide, args=given)
-            except client.WorkflowUpdateFailedError as refused:
-                why = getattr(refused.cause, "message", "").removeprefix("SetupError: ")
-        raise SetupError(why)
+                await handle.execute_update(Workflow.decide, args=[approve, results])
+                return
+            except WorkflowUpdateFailedError as refused:
+                why = getattr(refused.cause, "message", "")
+        raise SetupError(why.removeprefix("SetupError: "))
+
+    async def _launch(self, id: str, messages: Transcript, deps: object) -> None:
+        try:
+            deps_size = len(json.dumps(deps))
+        except (TypeError, ValueError) as error:
+            raise SetupError(f"deps= must be JSON: {error}.", messages=messages) from None
+        if deps_size > 10_000:  # They go with every call.
+            why = "deps= is over 10 kB of JSON. Pass the id of a record instead."
+            raise SetupError(why, messages=messages)
+        state = State(messages.to_json(), deps)
+        if not fits(state):
+            why = f"The prompt {TOO_LARGE}. Shorten it, or run it on a rai.Client."
+            raise LimitExceeded(why, messages=messages)
+        await self.temporal.start_workflow(
+            Workflow.run,
+            state,
+            id=id,
+            task_queue=self.task_queue,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+        )
+
+    async def _wait_for_end(self, id: str) -> tuple[State, Error | None]:
+        """A run's final state, and the error that stopped it, if any."""
+        error = None
+        try:
+            state = await self.temporal.get_workflow_handle(id).result()
+        except WorkflowFailureError as failed:
+            if isinstance(failed.cause, ApplicationError):
+                failure, state = failed.cause.details
+                error = value_to_type(Failure, failure).to_error()
+            else:
+                state = None
+                error = Error(f"Temporal stopped the run: {failed.cause}")
+        return value_to_type(State, state or await self._query_state(id)), error
+
+    async def _query_state(self, id: str) -> object:
+        """Read in pages a state that is too large, or whose run was stopped from outside."""
+        handle = self.temporal.get_workflow_handle(id)
+        text = b""
+        while True:
+            page = await handle.query(Workflow.report, len(text))
+            text += page
+            if len(page) < MAX_BYTES:
+                return json.loads(text)
+
+
+def _result_text(key: str, value: object) -> str:
+    """Encode a result as a client would. Temporal's converter would turn bytes into numbers."""
+    try:
+        parts = encode_result(value, sys.maxsize)
+    except Unencodable as error:
+        raise SetupError(f"results[{key!r}] cannot be sent: {error}") from None
+    if not all(isinstance(part, str) for part in parts):
+        raise SetupError(f"results[{key!r}] holds media. Give a fleet text or data, such as a URL.")
+    return Message("tool", parts).text

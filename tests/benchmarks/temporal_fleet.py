@@ -4,6 +4,8 @@ Each run is a turn, a tool and a second turn, on a scripted model. Every case ge
 (`temporal` on PATH) and new worker processes. The clock covers starting all runs and reading all
 their results. `--latency` makes the tool wait, as a real model or tool would, and `--slots` sets
 each worker's activity slots. CPU seconds are read from /proc, so this needs Linux.
+
+Use a quiet machine. A starved server can drop an activity, whose run then waits out `lost_after`.
 """
 
 import argparse
@@ -21,7 +23,7 @@ from temporalio.client import Client
 import rai
 from rai.temporal import Fleet
 from rai.testing import call
-from tests.integrations.temporal_support import dev_server, in_order, process
+from tests.integrations.temporal_support import dev_server, in_order, process, say_ready
 
 
 async def serve(options):
@@ -36,7 +38,7 @@ async def serve(options):
     fleet = Fleet(await Client.connect(options.serve), "bench")
     ai = rai.AsyncClient(model, tools=[double])
     worker = fleet.worker(ai, max_concurrent_activities=options.slots)
-    print("ready", flush=True)
+    say_ready()
     await worker.run()
 
 
@@ -54,7 +56,8 @@ async def load(address, runs):
 
     async def check(n):
         async with gate:
-            assert (await fleet.result(f"run-{n}")).text == str(2 * n)
+            text = (await fleet.result(f"run-{n}")).text
+            assert text == str(2 * n), f"run-{n} gave {text}"
 
     await asyncio.gather(*map(start, range(runs)))
     await asyncio.gather(*map(check, range(runs)))

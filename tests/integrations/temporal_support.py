@@ -47,6 +47,15 @@ def dev_server(home, *settings):
         yield server, address
 
 
+def say_ready():
+    """Tell the parent, which reads one line, and send all later output to standard error.
+
+    Temporal's core writes its warnings to standard output, and a write to a full pipe blocks.
+    """
+    print("ready", flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+
 def in_order(*replies):
     """A model whose reply depends on the transcript alone, so that any worker can give it."""
 
@@ -90,7 +99,7 @@ async def serve(address, queue, journal):
     worker = Fleet(await Client.connect(address), queue).worker(
         ai, ["lookup"], lost_after=2, max_cached_workflows=0
     )
-    print("ready", flush=True)
+    say_ready()
     await worker.run()
 
 

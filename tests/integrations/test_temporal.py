@@ -15,16 +15,21 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistory
-from temporalio.exceptions import WorkflowAlreadyStartedError
-from temporalio.worker import Replayer
 
 import rai
-from rai.temporal import Fleet, Workflow
 from rai.testing import ScriptedModel, call
-from tests.integrations.temporal_support import ROOT, dev_server, in_order, process
 from tests.support.server import serving
 from tests.support.wire import Call, Provider, Say, refusal
+
+# temporalio needs Python 3.11. Before that, pytest collects nothing here.
+__test__ = sys.version_info >= (3, 11)
+if __test__:
+    from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistory
+    from temporalio.exceptions import WorkflowAlreadyStartedError
+    from temporalio.worker import Replayer
+
+    from rai.temporal import Fleet, Workflow
+    from tests.integrations.temporal_support import ROOT, dev_server, in_order, process
 
 pytestmark = pytest.mark.xdist_group("temporal")
 SAVED = Path(__file__).with_name("temporal_history.json")
@@ -67,6 +72,12 @@ class Job:
             await self.result()
         assert type(caught.value) is kind
         return caught.value
+
+    async def resume(self, messages, deps=None):
+        """Become a new run on the same queue."""
+        self.id = uuid4().hex
+        self.handle = self.fleet.temporal.get_workflow_handle(self.id)
+        await self.fleet.resume(self.id, messages, deps)
 
     async def waiting(self):
         while not (calls := await self.fleet.waiting(self.id)):
@@ -232,7 +243,6 @@ def takes(thing: Fragile) -> str: ...
         (call("guarded", a=1, b=2), {}, ["not_run"], "LibraryError"),
         (call("exits"), {}, ["outcome_unknown"], "SystemExit"),
         ("Hello.", {"on_event": leak}, [], "LibraryError"),
-        ('{"value": 1}', {"output": Fragile}, [], "LibraryError"),
     ],
 )
 @on_a_loop
@@ -244,6 +254,13 @@ async def test_users_code_cannot_wedge_a_run_or_leak(
         outcome = await (job.error(rai.Error, ends) if ends else job.result())
     assert results(outcome.messages) == answers
     assert b"secret" not in await job.recorded() and "secret" in caplog.text
+
+
+@on_a_loop
+async def test_an_output_class_that_raises_cannot_wedge_a_run_or_leak(running):
+    async with running(in_order(*['{"value": 1}'] * 3), output=Fragile) as job:
+        error = await job.error(rai.InvalidOutput, "LibraryError")
+    assert results(error.messages) == [] and b"secret" not in await job.recorded()
 
 
 @on_a_loop
@@ -321,6 +338,9 @@ async def test_calls_wait_for_valid_decisions_in_order(running):
         [third] = await job.waiting()
         await job.fleet.decide(job.id, {third.id: True})  # It has no handler, so it waits on.
         assert await job.waiting() == [third]
+        for unsendable in (object(), rai.Image(b"png", "image/png")):
+            with pytest.raises(rai.SetupError, match=r"cannot be sent|holds media"):
+                await job.fleet.decide(job.id, results={third.id: unsendable})
         await job.fleet.decide(job.id, results={third.id: Total(5)})
         answers = results((await job.result()).messages)
     assert answers == ["refunded 1", "refunded 20", "denied", "refunded 2", '{"value":5}']
@@ -436,6 +456,116 @@ async def test_a_worker_that_shuts_down_in_a_tool_loses_that_outcome_alone(addre
 
 
 @on_a_loop
+async def test_a_worker_that_shuts_down_lets_its_tools_finish(address):
+    job, started = Job(await Client.connect(address)), asyncio.Event()
+
+    async def slow() -> str:
+        started.set()
+        await asyncio.sleep(0.3)
+        return "kept"
+
+    model = in_order(call("slow"), "Done.")
+    async with job.worker(model, tools=[slow]) as worker:
+        await job.fleet.start(job.id, "Go.")
+        await started.wait()
+    assert worker.config()["graceful_shutdown_timeout"] >= timedelta(days=1)
+    async with job.worker(model, tools=[slow]):
+        assert results((await job.result()).messages) == ["kept"]
+
+
+@on_a_loop
+async def test_a_tool_that_a_deploy_makes_unsafe_to_repeat_is_not_repeated(address):
+    job, started, runs = Job(await Client.connect(address)), asyncio.Event(), []
+
+    async def send() -> str:
+        runs.append("send")
+        if not started.is_set():
+            started.set()
+            await asyncio.sleep(60)
+        return "again"
+
+    model = in_order(call("send"), "Done.")
+    before = {"repeatable": ["send"], "graceful_shutdown_timeout": timedelta()}
+    async with job.worker(model, before, tools=[send]):
+        await job.fleet.start(job.id, "Go.")
+        await started.wait()
+    async with job.worker(model, tools=[send]):
+        assert results((await job.result()).messages) == ["outcome_unknown"]
+    assert runs == ["send"]
+
+
+@on_a_loop
+async def test_resuming_runs_the_waiting_calls_and_no_others(running):
+    ran = []
+
+    def note(n: int, ctx: rai.ToolContext) -> int:
+        ran.append((n, ctx.deps))
+        return n
+
+    model = in_order(call("note", n=1), [call("note", n=2), call("add", a=1, b=2)], "Done.")
+    tools = [note, rai.tool(partial(add), approval=True)]
+    async with running(model, tools=tools, max_tool_rounds=1) as job:
+        error = await job.error(rai.ToolLoopLimitExceeded)
+        await job.resume(error.messages, deps="again")
+        [held] = await job.waiting()
+        await job.fleet.decide(job.id, {held.id: True})
+        response = await job.result()
+        await job.resume(response.messages)
+        assert (await job.result()).messages == response.messages
+    assert results(response.messages) == ["1", "2", "3"] and response.text == "Done."
+    assert ran == [(1, None), (2, "again")]
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+@on_a_loop
+async def test_a_resumed_run_keeps_its_limit_of_rounds_as_it_continues_as_new(address, calls):
+    model = in_order(*[[call("page", size=1)] * calls] * 12)
+    options = {"tools": [page], "max_tool_rounds": 4}
+    client, job = rai.Client(model, **options), Job(await Client.connect(address))
+    with pytest.raises(rai.ToolLoopLimitExceeded) as first:
+        client.generate("x" * 1_500_000)
+    with pytest.raises(rai.ToolLoopLimitExceeded) as second:
+        client.resume(first.value.messages)
+    async with job.worker(model, {"max_cached_workflows": 10}, **options):
+        await job.resume(first.value.messages)
+        assert (await job.error(rai.ToolLoopLimitExceeded)).messages == second.value.messages
+    assert len(await job.histories()) > 1
+
+
+def inner_run_pauses(*_):
+    guarded = rai.tool(partial(add), approval=True)
+    rai.Client(in_order(call("add", a=1, b=2)), tools=[guarded]).generate("Inner.")
+
+
+def inner_run_fails(*_):
+    def busy(turn):
+        raise rai.RateLimited("Busy.", retryable=True, status=429)
+
+    rai.Client(ScriptedModel(busy), max_retries=0).generate("Inner.")
+
+
+@pytest.mark.parametrize("inner", [inner_run_pauses, inner_run_fails])
+@pytest.mark.parametrize("place", ["tool", "approval", "on_event"])
+@on_a_loop
+async def test_an_inner_runs_error_comes_back_with_the_outer_transcript(running, inner, place):
+    def outer() -> str:
+        return inner()
+
+    def make():
+        tool = rai.tool(partial(outer), approval=inner if place == "approval" else False)
+        hook = inner if place == "on_event" else None
+        return {"tools": [tool], "on_tool_error": "raise", "on_event": hook}
+
+    with pytest.raises(rai.Error) as caught:
+        rai.Client(in_order(call("outer")), **make()).generate("Go.")
+    model = in_order(call("outer"))
+    async with running(model, **make()) as job:
+        error = await job.error(type(caught.value))
+    assert (str(error), error.messages) == (str(caught.value), caught.value.messages)
+    assert error.messages[0].text == "Go." and len(model.requests) == 1
+
+
+@on_a_loop
 async def test_a_run_cancelled_before_any_worker_saw_it_keeps_its_prompt(address):
     job = Job(await Client.connect(address))
     await job.fleet.start(job.id, "Go.")
@@ -509,12 +639,19 @@ async def test_bad_input_is_refused_before_anything_starts(running):
         (" ", 0, "empty"),
         (forged, 0, "unanswered"),
         ("a", "x" * 10**4, "deps"),
+        ("a", object(), "deps= must be JSON"),
     ]:
         with pytest.raises(rai.SetupError, match=why):
             await fleet.start("refused", prompt, deps)
     with pytest.raises(rai.LimitExceeded, match="prompt is over") as caught:
         await fleet.start("refused", "x" * 2**21)
     assert len(caught.value.messages) == 1
+    for messages, why in [([], "nothing to resume"), ("Go.", "A transcript is needed")]:
+        with pytest.raises(rai.SetupError, match=why):
+            await fleet.resume("refused", messages)
+    with pytest.raises(rai.LimitExceeded, match="Shorten it") as too_large:
+        await fleet.resume("refused", caught.value.messages)
+    assert too_large.value.messages == caught.value.messages
     for repeatable in ("add", ["ad"], [add]):
         with pytest.raises(rai.SetupError, match="repeatable="):
             fleet.worker(ai, repeatable)
