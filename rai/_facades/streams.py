@@ -10,10 +10,11 @@ from .._values.errors import Error, SetupError
 from .._values.events import Event, Retrying, TextDelta, TurnFinished
 from .._values.response import Response, T_co
 from .._values.transcript import Transcript
-from .web import AsyncEventBody, EventBody
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from .web import AsyncEventBody, EventBody
 
 _DROPPED = "This stream was closed unread, or sse() took it. A handler returns stream.sse()."
 
@@ -43,6 +44,10 @@ class _Base(Generic[T_co]):
         """The transcript as far as the run has come."""
         return self._run.transcript()
 
+    def _check_ours(self) -> None:
+        if not self._ours and self._run.active:
+            raise SetupError(_DROPPED, messages=self.messages)
+
     def _hand_over(self) -> None:
         if not (self._ours and self._run.active):
             raise SetupError("This stream is spent, so its body would be empty. Make a new one.")
@@ -55,7 +60,7 @@ class _Prose:
     gap = ""
     begun = False
 
-    def __call__(self, event: Event) -> str:
+    def pick(self, event: Event) -> str:
         if isinstance(event, TextDelta):
             text, self.gap, self.begun = self.gap + event.text, "", True
             return text
@@ -75,13 +80,13 @@ class Stream(_Base[T_co]):
         return self
 
     def __next__(self) -> Event:
-        if not self._ours and self._run.active:
-            raise SetupError(_DROPPED, messages=self.messages)
+        self._check_ours()
         return next(self._events)
 
     def text(self) -> Iterator[str]:
         """The text alone, as it arrives, with a blank line between turns."""
-        return filter(None, map(_Prose(), self))
+        self._check_ours()
+        yield from filter(None, map(_Prose().pick, self._events))
 
     def show(self) -> Response[T_co]:
         """Show the run live, in a notebook cell or on standard output, and return its answer."""
@@ -101,6 +106,8 @@ class Stream(_Base[T_co]):
         Args:
             results: Whether the browser sees tools' results, which were written for the model.
         """
+        from .web import EventBody
+
         self._hand_over()
         return EventBody(self._events, results)
 
@@ -128,15 +135,15 @@ class AsyncStream(_Base[T_co]):
         return self
 
     def __anext__(self) -> Awaitable[Event]:
-        if not self._ours and self._run.active:
-            raise SetupError(_DROPPED, messages=self.messages)
+        self._check_ours()
         return anext(self._events)
 
     async def text(self) -> AsyncIterator[str]:
         """See `Stream.text`."""
-        prose = _Prose()
-        async for event in self:
-            if text := prose(event):
+        self._check_ours()
+        pick = _Prose().pick
+        async for event in self._events:
+            if text := pick(event):
                 yield text
 
     async def show(self) -> Response[T_co]:
@@ -151,6 +158,8 @@ class AsyncStream(_Base[T_co]):
 
     def sse(self, *, results: bool = False) -> AsyncEventBody:
         """See `Stream.sse`."""
+        from .web import AsyncEventBody
+
         self._hand_over()
         return AsyncEventBody(self._events, results)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from .._values.effects import CLOSE, NOW, Head, Now, Read, Send, Steps
 from .._values.errors import Error, LimitExceeded, ProviderError, TransportError
@@ -12,7 +11,6 @@ from .._values.http import Request, public_url, redact
 from .._values.jsontext import check_depth, decoder, shorten
 from .._values.messages import Message, Native, ToolCall
 from .dialect import Fault, Reader
-from .failures import failure
 from .model import Turn, past_deadline
 from .sse import Framer
 from .writer import MISSHAPEN
@@ -70,6 +68,8 @@ class Exchange:
             text, calls, state = reader.result()
             check_depth(state)
         except Fault as fault:
+            from .failures import failure
+
             error = failure(self._who, head, str(fault), (yield Now(wall=True)), self._redact)
         except MISSHAPEN as cause:
             why = self._redact(f"{type(cause).__name__}: {cause}")
@@ -114,34 +114,46 @@ class Exchange:
         while isinstance(chunk := (yield read), bytes) and chunk:
             if (size := size + len(chunk)) > MAX_REPLY:
                 raise _too_large()
-            for data in framer.feed(chunk):
-                self._event(data)
-                if deltas and turn.stream:
-                    turn.delivered = True
-                    yield from deltas
-                deltas.clear()
-                if reader.ended:
-                    return (yield from self._linger())
+            fault = self._events(framer.feed(chunk))
+            # What came before a fault is delivered, however the stream was cut into chunks.
+            if deltas and turn.stream:
+                turn.delivered = True
+                yield from deltas
+            deltas.clear()
+            if fault:
+                raise fault
+            if reader.ended:
+                return (yield from self._linger())
         if chunk is None:
             raise past_deadline()
         unclosed, stray = framer.rest()
-        with suppress(ValueError):  # An event that was cut is no event.
-            self._event(unclosed)
+        fault = self._events([unclosed])
+        if fault and not isinstance(fault, ValueError):  # An event that was cut is no event.
+            raise fault
         if stray.lstrip().startswith((b"{", b"[", b"<")):
             self._whole(stray.decode("utf-8", "replace"))
         if not reader.complete:
             raise self._broken(chunk) if chunk else self._cut()
 
-    def _event(self, raw: bytes) -> None:
-        text = raw.decode("utf-8", "replace").strip()
-        if text[:1] != "{" and (not text or self._reader.marker(text)):
-            return
-        data, end = decoder.raw_decode(text)
-        if end != len(text):
-            raise ValueError("an event holds more than one JSON value")
-        if text[0] == "[" or data.get("error"):
-            raise Fault(text)
-        self._reader.event(data)
+    def _events(self, events: list[bytes]) -> Exception | None:
+        """Give events to the reader, up to the end marker or the first that raises."""
+        reader = self._reader
+        try:
+            for raw in events:
+                text = raw.decode("utf-8", "replace").strip()
+                opening = text[:1]
+                if opening == "{" or (text and not reader.marker(text)):
+                    data, end = decoder.raw_decode(text)
+                    if end != len(text):
+                        raise ValueError("an event holds more than one JSON value")
+                    if opening == "[" or data.get("error"):
+                        raise Fault(text)
+                    reader.event(data)
+                if reader.ended:
+                    break
+        except Exception as error:
+            return error
+        return None
 
     def _linger(self) -> Steps[None]:
         read = Read(self._turn.until, LINGER_SECONDS)

@@ -23,7 +23,7 @@ class Format(NamedTuple):
     schema: Json
 
 
-@dataclass(slots=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class Turn:
     """One request to a model.
 

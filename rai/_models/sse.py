@@ -8,6 +8,7 @@ MAX_LINE = 32 * 2**20
 MAX_LINES = 100_000
 _OTHER_FIELDS = (b"event:", b":", b"id:", b"retry:")
 _ERROR_EVENT = (b"event: error", b"event:error")
+_LF, _CR = b"\n\r"  # A byte is found faster as a number.
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -26,10 +27,14 @@ class Framer:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
-        if self._after_cr or b"\r" in chunk:
+        if self._after_cr or _CR in chunk:
             chunk = chunk.removeprefix(b"\n") if self._after_cr else chunk
             self._after_cr = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        # Most chunks of a live stream are exactly one event of one line.
+        lone = chunk.find(_LF) == len(chunk) - 2 and chunk.startswith(b"data:") and chunk[-1] == _LF
+        if lone and not (self._line or self._data or self._failing):
+            return [chunk[5:-2]]
         lines = chunk.split(b"\n")
         unfinished = lines.pop()
         if self._line and lines:
@@ -48,7 +53,7 @@ class Framer:
                     if self._failing and b'"error":' not in events[-1]:
                         events[-1] = b'{"error":%b}' % events[-1]
                 self._failing = False
-            elif line.startswith(b"data:"):
+            elif line[:5] == b"data:":
                 data.append(line[5:])
             elif line in _ERROR_EVENT:
                 self._failing = True

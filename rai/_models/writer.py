@@ -38,6 +38,8 @@ class Writer:
         self._count = 0
         self._calls: dict[str, WireCall] = {}
         self._state: Any = None
+        self._asked: object = None
+        self._opening = b""
         # Reasoning may be bound to all that was sent before it, so state that was once left out
         # stays out.
         self.resets = STALE_STATE in dialect.quirks
@@ -56,8 +58,8 @@ class Writer:
             fields = _merge(fields | (sequel or {}), turn.extra_body or {})
         if dialect.history in fields:
             raise SetupError(f"extra_body cannot set {dialect.history!r}. Pass it as the prompt.")
-        tools = [self._tools(turn.tools)] if turn.tools else []
-        tools += map(encode, fields.pop("tools", ()))
+        if self._asked != (asked := (fields, turn.tools)):
+            self._opening, self._asked = self._open(dict(fields), turn.tools), asked
 
         settled = len(turn.messages) - turn.corrections
         self._entries += self._encode(turn.messages[self._count : settled], self._count)
@@ -68,14 +70,17 @@ class Writer:
         if sequel == {}:
             entries += map(encode, dialect.assistant("", (), begun))
 
-        pieces = [encode(fields)[:-1], b"," if fields else b""]
-        if tools:
-            pieces += b'"tools":[', b",".join(tools), b"],"
-        pieces.append(f'"{dialect.history}":['.encode())
         # One join, so that a long history is copied once.
         spaced = [b","] * (2 * len(entries) - 1)
         spaced[::2] = entries
-        return b"".join([*pieces, *spaced, b"]}"])
+        return b"".join([self._opening, *spaced, b"]}"])
+
+    def _open(self, fields: Json, offered: Sequence[Tool]) -> bytes:
+        """The body up to its conversation, which is the same for most turns of a run."""
+        tools = [self._tools(offered)] if offered else []
+        tools += map(encode, fields.pop("tools", ()))
+        pieces = [encode(fields)[1:-1], b'"tools":[%b]' % b",".join(tools) if tools else b""]
+        return b"{" + b",".join([*filter(None, pieces), b'"%b":[' % self.dialect.history.encode()])
 
     def _adapt(self, turn: Turn) -> tuple[Turn, Json | None]:
         """Put into words what this server cannot be told in fields."""

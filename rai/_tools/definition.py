@@ -19,7 +19,6 @@ from .constraints import is_field
 from .issues import quote, violation
 from .signatures import Signature, ToolContext
 from .validation import Checker
-from .written import checked_copy
 
 NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
 
@@ -131,6 +130,8 @@ class Tool:
         Raises:
             ToolDefinitionError: An option or the schema is invalid, or refers outside itself.
         """
+        from .written import checked_copy
+
         label, description = shorten(repr(name)), description or ""
         options = {"approval": approval, "timeout": timeout, "parallel": parallel}
         check_options(label, {"name": name, "description": description, **options})

@@ -175,7 +175,7 @@ class ToolError(Exception):
     kind = "tool_error"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolArgumentIssue:
     """One way in which a model's JSON breaks its schema.
 

@@ -52,6 +52,9 @@ class TextDelta(Event):
 
     text: str
 
+    def __init__(self, text: str) -> None:
+        self.__dict__["text"] = text  # Half the cost of the generated one, on the hottest path.
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ReasoningDelta(Event):

@@ -11,7 +11,7 @@ from .jsontext import shorten
 from .media import File, Image, Part
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class ToolCall:
     """A model's request to run a tool: `ToolCall(id, name, arguments)`.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
-from . import saved
 from .errors import Error
 from .jsontext import Json, shorten
 from .messages import Message
@@ -30,6 +29,8 @@ class Transcript(Sequence[Message]):
 
     def to_json(self) -> str:
         """ASCII JSON with a format version, which every later release can open."""
+        from . import saved
+
         return saved.dump(self._messages)
 
     @classmethod
@@ -39,6 +40,8 @@ class Transcript(Sequence[Message]):
         Raises:
             UnreadableTranscript: It is damaged, or was written by a newer release.
         """
+        from . import saved
+
         return cls(saved.load(text))
 
     @overload
