@@ -131,4 +131,4 @@ def test_import_loads_no_display_or_price_code():
     code = "import rai, sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     late = {"rai._values.display", "rai._values.cost", "rai._facades.live", "html", "decimal"}
-    assert "rai._facades.web" in loaded and not loaded & late
+    assert "rai._facades.streams" in loaded and not loaded & late

@@ -78,7 +78,7 @@ def entry(module, name):
         yield f"`{name}({', '.join(own)})`"
     yield prose(node)
     for method, function in methods(home, node).items():
-        made = method == "__init__" and not name.endswith(("Chat", "Stream", "Error"))
+        made = method == "__init__" and not name.endswith(("Chat", "Stream", "Error", "Delta"))
         public = made or (method[0] != "_" and ast.get_docstring(function))
         if public and f"{name}.{method}" not in INTERNAL:
             yield f"**`{signature(function, name if made else f'{name}.{method}')}`**"
