@@ -42,7 +42,10 @@ class Checker:
         try:
             try:
                 faults = collect(validator.iter_errors(value))
-            except RecursionError:
+            except BaseException as error:
+                # In referencing's compiled maps, running out of stack is a Rust panic.
+                if type(error).__name__ not in ("RecursionError", "PanicException"):
+                    raise
                 raise violation("depth", "The value is nested too deeply to check.") from None
             if faults:
                 raise Violation(faults)

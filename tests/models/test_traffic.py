@@ -185,7 +185,12 @@ def opaque(value, found):
     elif isinstance(value, dict):
         for key, item in value.items():
             if key in ("thoughtSignature", "thought_signature"):
-                found.append(("thoughtSignature", urlsafe_b64decode(item + "==")))
+                found.append(
+                    (
+                        "thoughtSignature",
+                        urlsafe_b64decode(item.replace("+", "-").replace("/", "_") + "=="),
+                    )
+                )
             elif key in OPAQUE and item and isinstance(item, str):
                 found.append((key, item))
             else:

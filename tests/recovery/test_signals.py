@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,7 @@ def state(folder):
 def test_ctrl_c_in_a_tool_leaves_a_truthful_chat(spawn, server, tmp_path, kind, flavour):
     process = spawn(PAYER, kind, flavour, server.script(CALLS, "One for sure.").url)
     assert process.stdout.readline() == "hanging\n"
+    time.sleep(0.5)  # On Python 3.10, a Ctrl-C that lands inside asyncio itself can wedge its loop.
     process.send_signal(signal.SIGINT)
     assert finish(process) == ["interrupted", "One for sure."]
     assert state(tmp_path) == ("12", ["paid 1", "outcome_unknown", "not_run"])
@@ -75,6 +77,7 @@ def test_a_signal_in_the_middle_of_a_reply_loses_no_result(spawn, server, tmp_pa
     server.script(CALLS[0], Raw(half_a_reply()), "Paid once.")
     process = spawn(PAYER, kind, "plain", server.url)
     assert stalled.wait(60)
+    time.sleep(0.2)
     process.send_signal(number)
     if number == signal.SIGKILL:
         process.wait()
