@@ -28,7 +28,6 @@ from .._values.transcript import Transcript
 from .._values.usage import NO_USAGE
 from .calls import Round
 from .decisions import Decisions
-from .options import CHOICES
 from .output import MAX_CORRECTIONS, invalid
 from .run import Run
 
@@ -162,7 +161,10 @@ def _choose(turn: Turn, choice: str | Tool | None, *, first: bool) -> None:
         turn.tool_choice = str(choice) if turn.tools else None
     elif choice is not None and first:
         names = [tool.name for tool in turn.tools]
-        name = choice.name if isinstance(choice, Tool) else None if choice in CHOICES else choice
+        if isinstance(choice, Tool):
+            name: str | None = choice.name
+        else:
+            name = None if choice == "required" else choice
         if not names or (name and name not in names):
             raise SetupError(
                 f"tool_choice= asks for {repr(name) if name else 'a tool'}, but the tools on offer "

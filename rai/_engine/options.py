@@ -23,7 +23,7 @@ ToolLike = Tool | Callable[..., object]
 Tools = Registry | Iterable[ToolLike | Registry]
 OnToolError = Callable[[Exception, ToolCall], object] | Literal["raise"]
 
-CHOICES = ("auto", "none", "required")
+_CHOICES = ("auto", "none", "required")
 
 
 class CommonOptions(TypedDict, Generic[T], total=False):
@@ -212,7 +212,7 @@ def _reasoning(value: Any) -> str:
 
 def _tool_choice(value: Any) -> str | Tool:
     if isinstance(value, str):
-        return word if (word := value.strip().lower()) in CHOICES else value.strip()
+        return word if (word := value.strip().lower()) in _CHOICES else value.strip()
     if isinstance(value, Tool) or callable(value):
         return as_tool(value)
     raise _Wants('"auto", "none", "required", a tool or its name')

@@ -32,7 +32,6 @@ from .jobs import run_async_job, run_job, take_outcome
 
 # How long cancelled tools get to clean up before the run returns without them.
 _GRACE_SECONDS = 0.25
-_COUNTS_CANCELS = sys.version_info >= (3, 13)
 
 
 async def drive(
@@ -144,13 +143,18 @@ class _Driver:
 
 async def _inline(step: Start) -> Outcome:
     """Run a tool in the caller's task. If the tool swallows a cancellation, the run still ends."""
-    # Before Python 3.13, a `TaskGroup` with a failing child leaves this count raised.
-    cancellations = getattr(asyncio.current_task(), "cancelling", int) if _COUNTS_CANCELS else int
-    before = cancellations()
+    before = _cancellations()
     outcome = await run_async_job(step)
-    if cancellations() > before and not isinstance(outcome.result, asyncio.CancelledError):
+    if _cancellations() > before and not isinstance(outcome.result, asyncio.CancelledError):
         raise asyncio.CancelledError
     return outcome
+
+
+def _cancellations() -> int:
+    # Before Python 3.13, a `TaskGroup` with a failing child leaves this count raised.
+    if sys.version_info >= (3, 13) and (task := asyncio.current_task()):
+        return task.cancelling()
+    return 0
 
 
 _PERFORM: dict[type, Callable[[_Driver, Any], Awaitable[object]]] = {

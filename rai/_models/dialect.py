@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from .._tools import Tool
 from .._values.errors import ModelError
 from .._values.events import Event, ReasoningDelta, TextDelta, ToolCallDelta
-from .._values.jsontext import Json, dumps, well_formed
+from .._values.jsontext import Json, dig, dumps, well_formed
 from .._values.media import Media, Part
 from .._values.messages import Message, ToolCall
 from .._values.usage import Usage
@@ -127,11 +127,9 @@ class Reader(ABC):
             self.streamed_calls.add(index)
             self.deltas.append(ToolCallDelta(index, name, text))
 
-    def count(self, name: str, detail: str = "") -> int:
+    def count(self, *path: str) -> int:
         """A token count in `counts`, any of which may be absent or null."""
-        value = self.counts.get(name) if isinstance(self.counts, dict) else None
-        if detail:
-            value = value.get(detail) if isinstance(value, dict) else None
+        value = dig(self.counts, *path)
         return value if isinstance(value, int) else 0
 
 
